@@ -13,7 +13,9 @@ from gateway.config import Project
 from gateway.core.condition import WorkerCondition
 from gateway.core.errors import Unreachable
 from gateway.pipeline import Pipeline
-from gateway.runtime import alerting, heartbeat, once, outbox, removed, replay, retention
+from gateway.runtime import once, outbox, removed, replay, retention
+from gateway.runtime.alerting import heartbeat
+from gateway.runtime.alerting import job as alerting
 from gateway.runtime.context import Context
 from gateway.runtime.drainer import Drainer
 from gateway.runtime.layout import Layout

@@ -12,7 +12,7 @@ from gateway.core.alerting.watch import Inputs, Watch
 from gateway.core.alerting.wording import moment, new_incident_id
 from gateway.core.condition import RouteCondition, State
 from gateway.core.counts import by_category
-from gateway.runtime.readings import read_inputs
+from gateway.runtime.alerting.readings import read_inputs
 from gateway.store import Database, incidents, watch
 from gateway.store.ordered import Fill, fill_by_route, held_keys
 from gateway.store.routes import known_routes

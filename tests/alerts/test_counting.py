@@ -17,7 +17,7 @@ from gateway.core.errors import InvalidInput
 from gateway.core.failures import Category, Failure, Stage
 from gateway.core.outcome import DELIVERED, failed
 from gateway.core.properties import write_properties
-from gateway.runtime.heartbeat import beat
+from gateway.runtime.alerting.heartbeat import beat
 from gateway.store import Database, migrate, workers
 from gateway.telemetry import Telemetry, logs
 from gateway.telemetry.metrics import Metrics

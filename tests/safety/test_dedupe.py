@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.core.envelope import Envelope
-from gateway.runtime.once_keys import body_digest
+from gateway.runtime.once.keys import body_digest
 from gateway.store import claims
 from tests.support import Reply, eventually
 

@@ -11,8 +11,8 @@ from gateway.pipeline import Pipeline
 from gateway.runtime.attempts import Attempts
 from gateway.runtime.intake import Appetite, Intake
 from gateway.runtime.lanes import Lanes
-from gateway.runtime.ordered_intake import LEASE_SECONDS, WINDOW, OrderedIntake
-from gateway.runtime.ordered_runner import OrderedRunner
+from gateway.runtime.ordered.intake import LEASE_SECONDS, WINDOW, OrderedIntake
+from gateway.runtime.ordered.runner import OrderedRunner
 from gateway.runtime.waiting import despite_defects
 from gateway.store import Lease, ParkingWriter
 from gateway.store.ordered import OrderedQueue

@@ -18,7 +18,7 @@ from gateway.config.models.source import Ingress
 from gateway.core.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from gateway.runtime.ingress_server import Server
+    from gateway.runtime.ingress.server import Server
 
 log = structlog.get_logger()
 
@@ -41,7 +41,7 @@ class Listener:
             await self.close()
             return
         # A worker with no HTTP source is spared the import.
-        from gateway.runtime.ingress_server import Server
+        from gateway.runtime.ingress.server import Server
 
         settings = project.settings.ingress
         server = self._server or Server(self._broker, self._may_publish)

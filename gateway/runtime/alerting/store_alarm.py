@@ -21,8 +21,8 @@ from gateway.core.alerting.incidents import advance
 from gateway.core.alerting.terms import Kind, Level
 from gateway.core.alerting.wording import alert, new_incident_id
 from gateway.core.errors import GatewayError, StoreUnreachable
+from gateway.runtime.alerting.notifying import wait_after
 from gateway.runtime.context import Context
-from gateway.runtime.notifying import wait_after
 from gateway.runtime.waiting import wait_for_event
 from gateway.store import incidents
 from gateway.telemetry import Telemetry

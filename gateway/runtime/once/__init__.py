@@ -14,9 +14,9 @@ from gateway.core.errors import InvalidInput, StoreUnreachable
 from gateway.core.failures import Failure
 from gateway.core.outcome import Call, Outcome, Result, Through, held
 from gateway.pipeline import doubts
-from gateway.runtime import once_keys
-from gateway.runtime.once_exactly import SharedDatabase
-from gateway.runtime.once_keys import STORE_DELAY, claim_for, maybe_this_one, turned_away
+from gateway.runtime.once import keys
+from gateway.runtime.once.exactly import SharedDatabase
+from gateway.runtime.once.keys import STORE_DELAY, claim_for, maybe_this_one, turned_away
 from gateway.runtime.waiting import wait_for_event
 from gateway.store import Database
 from gateway.store.claims import NEVER, NEW, PURGE_BATCH, Action, Claims, State, purge
@@ -29,7 +29,7 @@ _LEASE_MARGIN = 3.0
 _DEFAULT_TIMEOUT = 10.0
 _LONG_TRANSACTION = 600.0
 _PURGE_EVERY = 30.0
-_NO_CALL = frozenset({doubts.IN_DOUBT, once_keys.OTHER_BODY, doubts.UNVERIFIED, doubts.ABSENT})
+_NO_CALL = frozenset({doubts.IN_DOUBT, keys.OTHER_BODY, doubts.UNVERIFIED, doubts.ABSENT})
 
 # Shared by a store's routes, and by their versions across a reload.
 _claims: dict[Database, Claims] = {}

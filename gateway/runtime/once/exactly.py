@@ -20,7 +20,7 @@ from gateway.core.errors import InvalidInput, StoreUnreachable
 from gateway.core.failures import Category
 from gateway.core.outcome import Call, Outcome, Result, failed, held
 from gateway.pipeline.doubts import verdict
-from gateway.runtime.once_keys import STORE_DELAY, claim_for, maybe_this_one, turned_away
+from gateway.runtime.once.keys import STORE_DELAY, claim_for, maybe_this_one, turned_away
 from gateway.store import Connection, Database, GroupWriter
 from gateway.store.claims import NEVER, NEW, Action, Claim, apply, change
 

@@ -17,10 +17,10 @@ from gateway.core.alerting.measure import HISTORY
 from gateway.core.alerting.watch import Watch
 from gateway.core.alerting.wording import alert, describe, new_incident_id
 from gateway.core.errors import StoreUnreachable
+from gateway.runtime.alerting.notifying import Couriers
+from gateway.runtime.alerting.readings import read_inputs
+from gateway.runtime.alerting.store_alarm import sound_store_alarm
 from gateway.runtime.context import Context
-from gateway.runtime.notifying import Couriers
-from gateway.runtime.readings import read_inputs
-from gateway.runtime.store_alarm import sound_store_alarm
 from gateway.runtime.waiting import wait_for_event
 from gateway.store import Lease, incidents, notifications, watch
 from gateway.store.workers import retire_workers

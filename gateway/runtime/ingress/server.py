@@ -14,7 +14,7 @@ from yarl import URL
 from gateway.broker import Broker
 from gateway.config import Project
 from gateway.core import jsontext
-from gateway.runtime.ingress_requests import Door, Refusal, Room, busy
+from gateway.runtime.ingress.requests import Door, Refusal, Room, busy
 
 log = structlog.get_logger()
 

@@ -23,7 +23,7 @@ from gateway.core.failures import Failure, Stage
 from gateway.core.properties import write_properties
 from gateway.runtime.context import Context
 from gateway.runtime.inlet import Inlet
-from gateway.runtime.outbox_rows import BadRow, properties_of, to_park
+from gateway.runtime.outbox.rows import BadRow, properties_of, to_park
 from gateway.runtime.waiting import wait_for_event
 from gateway.store import Connection, Database, outbox
 from gateway.store.database import Row
