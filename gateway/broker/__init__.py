@@ -1,12 +1,14 @@
 """RabbitMQ. The only package that imports aio-pika, aiormq or pamqp's frames."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from gateway.broker.claims import Claims
 from gateway.broker.inbox import Delivery, Inbox
 from gateway.broker.link import Link, Refused, parse_hosts
 from gateway.broker.names import Names
+from gateway.broker.notes import Notes
+from gateway.broker.probes import Probes
 from gateway.broker.publisher import Publisher
 from gateway.broker.topology import Topology
 
@@ -29,6 +31,8 @@ class Broker:
         self._publishing = Link(hosts, f"{namespace} (publishing)")
         self._publishers: dict[str, Publisher] = {}
         self.topology = Topology(self._consuming, self.names)
+        self.probes = Probes(self._consuming, self.names, self.topology)
+        self.notes = Notes(self._consuming, self.names)
         self.claims = Claims(self._consuming, self._publishing, self.names)
 
     async def __aenter__(self) -> "Broker":
@@ -83,6 +87,3 @@ class Broker:
     ) -> Inbox:
         """A channel to `consume` or `fetch` from the queue. `lost` is called when it or its consumer ends."""
         return Inbox(await self._consuming.channel(), queue, receive, lost)
-
-    async def depths(self, queues: Iterable[str]) -> dict[str, int | None]:
-        return await self.topology.depths(queues)

@@ -19,14 +19,15 @@ from gateway.broker.adapter import RawHeader
 class Channel:
     """Subclasses override the `on_` methods."""
 
-    def __init__(self, channel: aiormq.abc.AbstractChannel) -> None:
+    def __init__(self, channel: aiormq.abc.AbstractChannel, linger: float = 0.0) -> None:
+        """`linger`: seconds for which a write waits for more."""
         assert isinstance(channel, aiormq.Channel)
         self.methods = channel
         self.open = True
         self.loop = asyncio.get_running_loop()
         # While set, nothing more is read from the whole connection.
         self.read_gate: asyncio.Future[None] | None = None
-        self.linger = 0.0  # seconds for which a write waits for more
+        self._linger = linger
         self._outbound: list[bytes] = []
         self._method: Any = None
         self._header = RawHeader(0, b"")
@@ -87,7 +88,7 @@ class Channel:
     def write(self, frames: bytes) -> None:
         """All that is written in one turn of the loop goes to the socket together."""
         if not self._outbound:
-            self.loop.call_later(self.linger, self.flush)
+            self.loop.call_later(self._linger, self.flush)
         self._outbound.append(frames)
 
     def flush(self) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 from pamqp.commands import Basic
 
-from gateway.broker.channel import close_quietly
 from gateway.broker.link import Link, Refused, ask
 from gateway.broker.names import Names
 
@@ -23,51 +22,42 @@ class Claims:
 
     async def take(self, subject: str) -> bool:
         """False if another connection has it."""
-        channel = await self._link.channel()
         try:
-            await ask(channel.queue_declare(self._names.note(subject), exclusive=True), _TIMEOUT)
+            async with self._link.throwaway() as channel:
+                await ask(channel.queue_declare(self._names.note(subject), exclusive=True), _TIMEOUT)
         except Refused as refused:
-            if "RESOURCE_LOCKED" in str(refused):
-                return False
-            raise
-        finally:
-            await close_quietly(channel)
+            if not refused.locked:
+                raise
+            return False
         return True
 
     async def give_up(self, subject: str) -> None:
         """The record goes first, so that nobody inherits what is finished."""
-        channel = await self._link.channel()
         try:
-            for queue in (self._record(subject), self._names.note(subject)):
-                await ask(channel.queue_delete(queue), _TIMEOUT)
+            async with self._link.throwaway() as channel:
+                for queue in (self._record(subject), self._names.note(subject)):
+                    await ask(channel.queue_delete(queue), _TIMEOUT)
         except Refused as refused:
-            if "RESOURCE_LOCKED" not in str(refused):  # lost with a connection, and taken since
+            if not refused.locked:  # else it was lost with a connection, and taken since
                 raise
-        finally:
-            await close_quietly(channel)
-
-    def _record(self, subject: str) -> str:
-        return self._names.note(f"{subject}.record")
 
     async def leave_record(self, subject: str, record: bytes) -> None:
         queue = self._record(subject)
-        channel = await self._publishing.channel(confirms=True)
-        try:
+        async with self._publishing.throwaway(confirms=True) as channel:
             await ask(channel.queue_declare(queue, durable=True, arguments=_ONLY_THE_LATEST), _TIMEOUT)
             persistent = Basic.Properties(delivery_mode=2)
             await ask(channel.basic_publish(record, routing_key=queue, properties=persistent), _TIMEOUT)
-        finally:
-            await close_quietly(channel)
 
     async def read_record(self, subject: str) -> bytes | None:
         """It is not acknowledged, so it stays."""
-        channel = await self._link.channel()
         try:
-            found = await ask(channel.basic_get(self._record(subject)), _TIMEOUT)
+            async with self._link.throwaway() as channel:
+                found = await ask(channel.basic_get(self._record(subject)), _TIMEOUT)
         except Refused as refused:
-            if refused.missing:
-                return None
-            raise
-        finally:
-            await close_quietly(channel)
+            if not refused.missing:
+                raise
+            return None
         return found.body or None
+
+    def _record(self, subject: str) -> str:
+        return self._names.note(f"{subject}.record")

@@ -1,4 +1,4 @@
-"""Taking messages from one queue, and acknowledging them in batches.
+"""Taking messages from one queue: by a consumer whose window can change, or one at a time.
 
 When a consumer is cancelled, a quorum queue takes back what is still on its way to us, and marks it
 as redelivered. That would park it on a route that must not repeat a call. So before any cancel we
@@ -17,15 +17,11 @@ import aiormq
 from pamqp.commands import Basic
 from pamqp.frame import marshal
 
-from gateway.broker.channel import Channel
-from gateway.broker.link import ask
+from gateway.broker.acks import Acking
+from gateway.broker.link import LOST, ask, no_callback
 from gateway.core.errors import BrokerUnreachable
 from gateway.core.properties import read_headers
 
-_ACK_EVERY = 0.005
-# A gap is usually a retry or a parking that is about to be confirmed. Single acks cost the broker
-# far more than a cumulative one, so a message this young waits for the gap to close.
-_YOUNG = 0.04
 _LONGEST_HOLD = 2.0
 # A cancel's answer may queue behind a full window of large messages.
 _CANCEL_TIMEOUT = 60.0
@@ -62,42 +58,23 @@ class Delivery:
         return max((count for count in counts if isinstance(count, int) and count > 0), default=None)
 
 
-async def _unused(_: object) -> None:
-    """aiormq wants a callback; deliveries reach `Inbox.on_message` instead."""
-
-
-class Inbox(Channel):
+class Inbox(Acking):
     def __init__(
         self,
         channel: aiormq.abc.AbstractChannel,
         queue: str,
-        receive: Callable[[Delivery], None] = lambda _: None,
-        lost: Callable[[], None] = lambda: None,
+        receive: Callable[[Delivery], None],
+        lost: Callable[[], None],
     ) -> None:
         super().__init__(channel)
         self.queue = queue
-        self.window = 0  # 0 while there is no consumer
-        self.prompt = False  # acknowledge at once, not every few milliseconds
         self._receive = receive
         self._lost = lost
         self._consumer: str | None = None
-        self._last_tag = 0
         self._consumer_after = 0  # tags above this one count against the present consumer's window
-        self._unsettled: dict[int, None] = {}
-        self._settled: list[int] = []
-        self._ack_timer: asyncio.Handle | None = None
-        self._ack_soon = False
-        self._young_above = 0
-        self._next_young = (0.0, 0)  # from when, and above which tag
-        self._holding = False
         self._arrival = asyncio.Event()
         self._fetching: asyncio.Future[Delivery | None] | None = None
         self.methods.on_consumer_cancel_callbacks.add(self._on_cancel)
-
-    @property
-    def full(self) -> bool:
-        """Whether the broker waits for our acks, as far as a quick look can tell."""
-        return len(self._unsettled) + len(self._settled) >= self.window
 
     def on_message(self, method: Any, raw_properties: bytes, body: bytes) -> None:
         delivery = None
@@ -116,7 +93,7 @@ class Inbox(Channel):
     async def fetch(self) -> Delivery | None:
         """One message, without a consumer; None if the queue is empty."""
         if not self.open:
-            raise BrokerUnreachable("the connection to RabbitMQ was lost")
+            raise BrokerUnreachable(LOST)
         self._fetching = self.loop.create_future()
         self.write(marshal(Basic.Get(queue=self.queue), self.methods.number))
         try:
@@ -143,7 +120,7 @@ class Inbox(Channel):
             # The new one first: an auto-delete queue would go with its last consumer.
             if window:
                 await ask(self.methods.basic_qos(prefetch_count=window), _CANCEL_TIMEOUT)
-                started = await ask(self.methods.basic_consume(self.queue, _unused), _CANCEL_TIMEOUT)
+                started = await ask(self.methods.basic_consume(self.queue, no_callback), _CANCEL_TIMEOUT)
                 self._consumer = started.consumer_tag
             if old is not None:
                 await ask(self.methods.basic_cancel(old), _CANCEL_TIMEOUT)
@@ -176,47 +153,6 @@ class Inbox(Channel):
             except TimeoutError:
                 break
         return False
-
-    def ack(self, delivery: Delivery) -> None:
-        del self._unsettled[delivery.tag]
-        self._settled.append(delivery.tag)
-        if self._ack_soon:
-            return
-        if self.prompt or not self._unsettled or len(self._settled) * 2 >= self.window:
-            self._ack_soon = True
-            self.loop.call_soon(self._send_acks)
-        elif self._ack_timer is None:
-            self._ack_timer = self.loop.call_later(_ACK_EVERY, self._send_acks)
-
-    def _send_acks(self, *, patient: bool = True) -> None:
-        if self._ack_timer is not None:
-            self._ack_timer.cancel()
-        self._ack_timer, self._ack_soon = None, False
-        if self._holding or not self._settled or not self.open:
-            return
-        settled, self._settled = self._settled, []
-        gap = next(iter(self._unsettled), self._last_tag + 1)
-        # One ack covers all below the first unsettled tag. Beyond it each needs its own, or one
-        # slow call would stall the window.
-        if prefix := max((tag for tag in settled if tag < gap), default=0):
-            self.write(marshal(Basic.Ack(prefix, multiple=True), self.methods.number))
-        if (now := self.loop.time()) >= self._next_young[0]:
-            self._young_above, self._next_young = self._next_young[1], (now + _YOUNG, self._last_tag)
-        beyond = [tag for tag in settled if tag > gap]
-        if patient and not self.prompt and len(beyond) * 2 < self.window:
-            self._settled = [tag for tag in beyond if tag > self._young_above]
-            beyond = [tag for tag in beyond if tag <= self._young_above]
-        for tag in beyond:
-            self.write(marshal(Basic.Ack(tag), self.methods.number))
-        if self._settled:
-            self._ack_timer = self.loop.call_later(_ACK_EVERY, self._send_acks)
-        self.flush()
-
-    async def close(self) -> None:
-        """What is not acknowledged goes back to the queue."""
-        self._holding = False
-        self._send_acks(patient=False)
-        await super().close()
 
     def _on_cancel(self, method: Basic.Cancel) -> None:
         """The queue was deleted, or its node went down."""

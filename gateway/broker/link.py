@@ -3,8 +3,8 @@
 import asyncio
 import random
 import re
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 import aio_pika
@@ -19,6 +19,7 @@ from gateway.core.errors import BrokerUnreachable, GatewayError, InvalidInput
 log = structlog.get_logger()
 T = TypeVar("T")
 
+LOST = "the connection to RabbitMQ was lost"
 _HEARTBEAT = 5
 _CONNECT_TIMEOUT = 5.0
 _LONGEST_BACKOFF = 2.0
@@ -32,10 +33,18 @@ class Refused(GatewayError):
         self.missing = isinstance(error, aiormq.exceptions.ChannelNotFoundEntity)
         self.forbidden = isinstance(error, aiormq.exceptions.ChannelAccessRefused)
         self.mismatch = isinstance(error, aiormq.exceptions.ChannelPreconditionFailed)
+        self.locked = "RESOURCE_LOCKED" in str(self)
 
 
-def is_refusal(error: BaseException | None) -> bool:
-    return isinstance(error, aiormq.exceptions.AMQPChannelError) and any(error.args)
+def as_refusal(error: BaseException | None) -> Refused | None:
+    """aiormq also raises a channel error, with no text, for a channel that went with its connection."""
+    if isinstance(error, aiormq.exceptions.AMQPChannelError) and any(error.args):
+        return Refused(error)
+    return None
+
+
+async def no_callback(_: object) -> None:
+    """For `basic_consume`, which wants one. Deliveries reach `Channel.on_message` instead."""
 
 
 async def ask(method: Awaitable[T], timeout: float = 20.0) -> T:
@@ -50,19 +59,17 @@ async def ask(method: Awaitable[T], timeout: float = 20.0) -> T:
     if not answered:
         raise BrokerUnreachable(f"RabbitMQ gave no answer in {timeout:g} s")
     if asking.cancelled():
-        raise BrokerUnreachable("the connection to RabbitMQ was lost")
+        raise BrokerUnreachable(LOST)
     error = asking.exception()
     if error is None:
         return asking.result()
-    if isinstance(error, aiormq.exceptions.AMQPChannelError) and is_refusal(error):
-        raise Refused(error) from None
-    raise BrokerUnreachable(_describe(error)) from None
+    raise as_refusal(error) or BrokerUnreachable(_describe(error)) from None
 
 
 def _describe(error: BaseException) -> str:
     if isinstance(error, aiormq.exceptions.InvalidFrameError) and "Connection.OpenOk" in str(error):
         return "the vhost does not exist, or the user may not use it"  # aiormq drops the broker's words
-    return str(error.args[-1]) if error.args and error.args[-1] else "the connection to RabbitMQ was lost"
+    return str(error.args[-1]) if error.args and error.args[-1] else LOST
 
 
 def parse_hosts(text: str) -> list[URL]:
@@ -99,7 +106,7 @@ class Link:
     @property
     def connection(self) -> aiormq.abc.AbstractConnection:
         if self._connection is None or not self._connection.is_opened:
-            raise BrokerUnreachable(self.problem or "the connection to RabbitMQ was lost")
+            raise BrokerUnreachable(self.problem or LOST)
         return self._connection
 
     @property
@@ -108,6 +115,15 @@ class Link:
 
     async def channel(self, *, confirms: bool = False) -> aiormq.abc.AbstractChannel:
         return await ask(self.connection.channel(publisher_confirms=confirms, frame_buffer_size=0))
+
+    @asynccontextmanager
+    async def throwaway(self, *, confirms: bool = False) -> AsyncIterator[aiormq.abc.AbstractChannel]:
+        """A channel for a method or two. A refusal closes it, and harms nothing else."""
+        channel = await self.channel(confirms=confirms)
+        try:
+            yield channel
+        finally:
+            await close_quietly(channel)
 
     async def connect(self) -> None:
         """Try each host once."""
@@ -150,7 +166,7 @@ class Link:
                 closing = self.connection.closing
                 while not self.connection.is_closed:
                     await asyncio.wait([closing], timeout=1)
-            said = self.problem = "the connection to RabbitMQ was lost"
+            said = self.problem = LOST
             log.warning("broker unreachable", error=self.problem, connection=self._name)
             await self.close()
 

@@ -123,7 +123,7 @@ class Controls:
                 )
                 return
             for name in self._project.routes:
-                if await broker.topology.has_note(f"paused.{name}"):
+                if await broker.notes.exists(f"paused.{name}"):
                     self._pauses[name] = Pause(
                         name, "an operator", "the store is down, and cannot say more", False
                     )
@@ -135,4 +135,4 @@ class Controls:
 
 
 async def mirror_pause(broker: Broker, route: str, paused: bool) -> None:
-    await (broker.topology.claim_note if paused else broker.topology.remove_note)(f"paused.{route}")
+    await (broker.notes.claim if paused else broker.notes.remove)(f"paused.{route}")

@@ -64,6 +64,6 @@ class Layout:
 
 async def source_hazards(broker: Broker, queue: str) -> list[Hazard] | None:
     """None if the queue is missing, or the broker does not let us see its settings."""
-    if (arguments := await broker.topology.arguments(queue)) is None:
+    if (arguments := await broker.probes.arguments(queue)) is None:
         return None
     return hazards(queue, arguments, broker.major_version, broker.names.parking)

@@ -16,30 +16,30 @@ def _address(database: Database) -> str:
 
 
 async def claim_namespace(broker: Broker, database: Database, *, take_over: bool = False) -> None:
-    topology, owner = broker.topology, await identity(database)
+    notes, owner = broker.notes, await identity(database)
     if take_over:
-        await topology.remove_note(_OWNER)
-    if not await topology.claim_note(_OWNER, owner):
+        await notes.remove(_OWNER)
+    if not await notes.claim(_OWNER, owner):
         raise InvalidInput(
             f"on this broker the namespace `{database.namespace}` belongs to another database than "
             f"the one at {database.address}. If that is another project's, set a different `namespace` in "
             "gateway.yaml. If this database replaces the old one, run `gateway migrate --take-over`."
         )
-    if not await topology.claim_note(_ADDRESS, _address(database)):
-        await topology.remove_note(_ADDRESS)
-        await topology.claim_note(_ADDRESS, _address(database))
+    if not await notes.claim(_ADDRESS, _address(database)):
+        await notes.remove(_ADDRESS)
+        await notes.claim(_ADDRESS, _address(database))
 
 
 async def owns_namespace(broker: Broker, database: Database) -> bool | None:
     """None if nobody has claimed it."""
-    if not await broker.topology.has_note(_OWNER):
+    if not await broker.notes.exists(_OWNER):
         return None
     try:
-        return await broker.topology.claim_note(_OWNER, await identity(database))
+        return await broker.notes.claim(_OWNER, await identity(database))
     except NotMigrated:
         return False  # a database without our tables has claimed nothing
 
 
 async def namespace_seems_ours(broker: Broker, database: Database) -> bool:
     """While the store is down and cannot say who it is, its address has to do."""
-    return await broker.topology.claim_note(_ADDRESS, _address(database))
+    return await broker.notes.claim(_ADDRESS, _address(database))
