@@ -20,7 +20,7 @@ from gateway.cli.common import (
     run_async,
     say,
 )
-from gateway.cli.desk import at_desk
+from gateway.cli.services import with_store
 from gateway.core.errors import InvalidInput
 
 incidents = typer.Typer(rich_markup_mode=None)
@@ -62,7 +62,7 @@ def list_(
     from gateway.core.alerting.terms import duration
     from gateway.operations.incidents import list_incidents
 
-    found = at_desk(project, lambda desk: list_incidents(desk.database, state, rows_wanted(limit, as_json)))
+    found = with_store(project, lambda ctx: list_incidents(ctx.database, state, rows_wanted(limit, as_json)))
     if as_json:
         print_json(found)
     elif not found:
@@ -100,7 +100,7 @@ def show(incident: IncidentId, project: ProjectDir = Path(), as_json: AsJson = F
     """Show an incident, and which alerts went to which channel."""
     from gateway.operations import incidents as operations
 
-    _report(at_desk(project, lambda desk: operations.show(desk.database, incident)), as_json, _in_full)
+    _report(with_store(project, lambda ctx: operations.show(ctx.database, incident)), as_json, _in_full)
 
 
 def _in_full(incident: dict[str, Any]) -> str:
@@ -122,7 +122,7 @@ def ack(incident: IncidentId, project: ProjectDir = Path(), as_json: AsJson = Fa
     """Say that you are on it. It then neither escalates nor reminds."""
     from gateway.operations.incidents import acknowledge
 
-    found = at_desk(project, lambda desk: acknowledge(desk.database, incident, desk.actor))
+    found = with_store(project, lambda ctx: acknowledge(ctx.database, incident, ctx.actor))
     _report(found, as_json, lambda i: f"Incident {i['id']} is acknowledged by {i['acknowledged_by']}.")
 
 
@@ -143,7 +143,7 @@ def silence(
         seconds = parse_duration(for_)
     except Invalid:
         raise InvalidInput(f"--for {for_!r} is not a duration; write one such as 30m or 2h") from None
-    found = at_desk(project, lambda desk: operations.silence(desk.database, incident, desk.actor, seconds))
+    found = with_store(project, lambda ctx: operations.silence(ctx.database, incident, ctx.actor, seconds))
     how = f"silenced until {found['silenced_until']}" if seconds else "no longer silenced"
     _report(found, as_json, lambda i: f"Incident {i['id']} is {how}.")
 

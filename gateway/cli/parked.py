@@ -19,11 +19,11 @@ from gateway.cli.common import (
     printable,
     say,
 )
-from gateway.cli.desk import at_desk, brief, filtered, messages, progress_bar
+from gateway.cli.services import brief, filtered, messages, progress_bar, with_store
 from gateway.core.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from gateway.operations.desk import Desk
+    from gateway.operations.context import OperatorContext
     from gateway.operations.filters import Filter
 
 parked = typer.Typer(
@@ -52,11 +52,11 @@ def list_(
 
     most = None if everything or as_json or given.limit is not None else TABLE_ROWS
 
-    async def work(desk: "Desk") -> None:
+    async def work(ctx: "OperatorContext") -> None:
         # One more than is shown tells whether there are more.
-        chosen = await filters.select(desk, replace(given, limit=most + 1) if most else given)
+        chosen = await filters.select(ctx, replace(given, limit=most + 1) if most else given)
         count, table = 0, []
-        async for batch in summaries(desk, chosen, newest_first=newest):
+        async for batch in summaries(ctx, chosen, newest_first=newest):
             for item in batch:
                 if (count := count + 1) > (most or count):
                     break
@@ -79,7 +79,7 @@ def list_(
                 f"Only the first {most:,} are listed. Add --limit N or --all, or see `gateway parked groups`."
             )
 
-    at_desk(project, work)
+    with_store(project, work)
 
 
 _COLUMNS = ("id", "parked", "state", "route", "business or message id", "category", "error")
@@ -104,10 +104,10 @@ def groups(given: "Filter", as_json: AsJson = False, project: ProjectDir = Path(
     from gateway.operations import filters
     from gateway.operations.parked import groups
 
-    async def work(desk: "Desk") -> list[dict[str, Any]]:
-        return await groups(desk, await filters.select(desk, given))
+    async def work(ctx: "OperatorContext") -> list[dict[str, Any]]:
+        return await groups(ctx, await filters.select(ctx, given))
 
-    found = at_desk(project, work)
+    found = with_store(project, work)
     if as_json:
         print_json(found)
         return
@@ -140,10 +140,10 @@ def show(
     if edited and not raw:
         raise InvalidInput("--edited goes with --raw; without either, the body shows as last edited")
     if raw:
-        sys.stdout.buffer.write(at_desk(project, lambda desk: operations.raw(desk, id, edited=edited)))
+        sys.stdout.buffer.write(with_store(project, lambda ctx: operations.raw(ctx, id, edited=edited)))
         sys.stdout.flush()
     else:
-        (print_json if as_json else _print_message)(at_desk(project, lambda desk: operations.show(desk, id)))
+        (print_json if as_json else _print_message)(with_store(project, lambda ctx: operations.show(ctx, id)))
 
 
 def _print_message(message: dict[str, Any]) -> None:
@@ -201,21 +201,21 @@ def erase(
 def _close(verb: str, given: "Filter", reason: str, yes: bool, as_json: bool, project: Path) -> None:
     from gateway.operations import closing, filters
 
-    async def work(desk: "Desk") -> dict[str, Any]:
-        chosen = await filters.select(desk, given)
-        count = await filters.count(desk, chosen)
+    async def work(ctx: "OperatorContext") -> dict[str, Any]:
+        chosen = await filters.select(ctx, given)
+        count = await filters.count(ctx, chosen)
         if count > 1 or (count and verb == "erase" and not given.ids):
             confirm(f"{verb.title()} {messages(count)}{' for good' if verb == 'erase' else ''}?", yes)
         if verb == "erase" and not (given.ids or given.state):
             closed = filters.narrowed(chosen, states=("replaying", "resolved", "discarded"))
-            if others := await filters.count(desk, closed):
+            if others := await filters.count(ctx, closed):
                 say(f"{messages(others)} in other states also match; add --state all to erase those too.")
         with progress_bar(verb, count) as progress:
             return await (closing.erase if verb == "erase" else closing.discard)(
-                desk, chosen, reason, progress
+                ctx, chosen, reason, progress
             )
 
-    report = at_desk(project, work)
+    report = with_store(project, work)
     past = "erased" if verb == "erase" else "discarded"
     if as_json:
         print_json(report)

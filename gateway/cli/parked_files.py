@@ -13,12 +13,20 @@ from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 import typer
 
 from gateway.cli.common import AsJson, ProjectDir, Yes, confirm, print_json, printable, say, to_paste
-from gateway.cli.desk import at_desk, broker_of, file_errors, filtered, messages, pipelines_of, progress_bar
 from gateway.cli.parked import Reason, parked
+from gateway.cli.services import (
+    broker_of,
+    file_errors,
+    filtered,
+    messages,
+    pipelines_of,
+    progress_bar,
+    with_store,
+)
 from gateway.core.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from gateway.operations.desk import Desk
+    from gateway.operations.context import OperatorContext
     from gateway.operations.filters import Filter
 
 
@@ -56,14 +64,14 @@ def edit(
     if patch is not None:
         steps = os.fsencode(patch) if patch.lstrip().startswith(("[", "{")) else _read(patch)
 
-    async def work(desk: "Desk") -> tuple[dict[str, Any], dict[str, Any]]:
-        before = await show(desk, id)
+    async def work(ctx: "OperatorContext") -> tuple[dict[str, Any], dict[str, Any]]:
+        before = await show(ctx, id)
         based_on = before["version"] if version is None else version
         async with pipelines_of(project) as pipelines:
 
             async def save(body: bytes | None) -> tuple[dict[str, Any], dict[str, Any]]:
                 return before, await edits.edit(
-                    desk, pipelines, id, body=body, patch=steps, version=based_on, force=force, reason=reason
+                    ctx, pipelines, id, body=body, patch=steps, version=based_on, force=force, reason=reason
                 )
 
             if file is not None or patch is not None:
@@ -80,7 +88,7 @@ def edit(
             return before, before
 
     try:
-        before, after = at_desk(project, work)
+        before, after = with_store(project, work)
     except edits.StillFails as error:
         raise InvalidInput(f"{printable(error)}\nMend that, or add --force to save it as it is.") from None
     if as_json:
@@ -147,20 +155,20 @@ def export(
 
     path = None if str(output) == "-" else output
 
-    async def work(desk: "Desk") -> int:
-        chosen = await filters.select(desk, given)
+    async def work(ctx: "OperatorContext") -> int:
+        chosen = await filters.select(ctx, given)
         done = 0
         place = _private_file(path) if path else nullcontext(sys.stdout.buffer)
         with place as file, progress_bar("export") as progress:
             async for count, data in (exports.export_csv if format == "csv" else exports.export_lines)(
-                desk, chosen
+                ctx, chosen
             ):
                 file.write(data)
                 progress(done := done + count)
             file.flush()
         return done
 
-    count = at_desk(project, work)
+    count = with_store(project, work)
     if as_json and path:
         print_json({"exported": count, "file": str(path)})
     else:
@@ -186,7 +194,7 @@ def import_(
     if (file is None) == (queue is None) or (route and not queue):
         raise InvalidInput("give either a FILE, or --queue NAME with an optional --route")
 
-    async def from_file(desk: "Desk") -> dict[str, Any]:
+    async def from_file(ctx: "OperatorContext") -> dict[str, Any]:
         from gateway.operations.exports import import_lines
 
         assert file is not None
@@ -194,22 +202,22 @@ def import_(
             file_errors(file),
             nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as lines,
         ):
-            await migrate(desk.database)
+            await migrate(ctx.database)
             with progress_bar("import") as progress:
-                return await import_lines(desk, lines, progress)
+                return await import_lines(ctx, lines, progress)
 
-    async def from_queue(desk: "Desk") -> dict[str, Any]:
-        from gateway.operations.adopt import adopt
+    async def from_queue(ctx: "OperatorContext") -> dict[str, Any]:
+        from gateway.operations.dead_letters import import_queue
 
         assert queue is not None
         async with pipelines_of(project) as pipelines, broker_of(project) as broker:
-            if depth := (await broker.depths([queue]))[queue]:
+            if depth := await broker.topology.depth(queue):
                 confirm(f"Move {messages(depth)} from the queue `{queue}` into the parking store?", yes)
-            await migrate(desk.database)
+            await migrate(ctx.database)
             with progress_bar("import", depth) as progress:
-                return await adopt(desk, broker, pipelines, queue, route, progress)
+                return await import_queue(ctx, broker, pipelines, queue, route, progress)
 
-    report = at_desk(project, from_queue if file is None else from_file)
+    report = with_store(project, from_queue if file is None else from_file)
     if as_json:
         print_json(report)
     else:

@@ -17,10 +17,10 @@ from gateway.cli.common import (
     rows_wanted,
     say,
 )
-from gateway.cli.desk import at_desk, brief, broker_of
+from gateway.cli.services import brief, broker_of, with_store
 
 if TYPE_CHECKING:
-    from gateway.operations.desk import Desk
+    from gateway.operations.context import OperatorContext
 
 
 @app.command()
@@ -32,7 +32,7 @@ def find(
     """Tell where a message is, or what became of it."""
     from gateway.operations import find as operations
 
-    found = at_desk(project, lambda desk: operations.find(desk, id, None if as_json else operations.MOST))
+    found = with_store(project, lambda ctx: operations.find(ctx, id, None if as_json else operations.MOST))
     if as_json:
         print_json(found)
     elif found:
@@ -64,12 +64,12 @@ def audit(
     project: ProjectDir = Path(),
 ) -> None:
     """List who edited, replayed, discarded, erased, paused, exported or read what, the latest first."""
-    from gateway.operations import trail
+    from gateway.operations import audit_trail
 
-    found = at_desk(
+    found = with_store(
         project,
-        lambda desk: trail.entries(
-            desk,
+        lambda ctx: audit_trail.entries(
+            ctx,
             action=action,
             actor=actor,
             subject=subject,
@@ -103,19 +103,19 @@ def migrate(
     """Make or update the gateway's tables. `run` does this too."""
     from gateway import store
 
-    async def work(desk: "Desk") -> list[str]:
-        database = desk.database
+    async def work(ctx: "OperatorContext") -> list[str]:
+        database = ctx.database
         applied = await store.migrate(database)
         if take_over:
             from gateway.runtime.ownership import claim_namespace
 
             async with broker_of(project) as broker:
                 await claim_namespace(broker, database, take_over=True)
-            await store.audit(database, desk.actor, "take_over", database.namespace)
+            await store.audit(database, ctx.actor, "take_over", database.namespace)
             say(f"On the broker, the namespace `{database.namespace}` now belongs to this database.")
         return applied
 
-    applied = at_desk(project, work)
+    applied = with_store(project, work)
     if as_json:
         print_json({"applied": applied})
     else:

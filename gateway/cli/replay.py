@@ -22,11 +22,11 @@ from gateway.cli.common import (
     say,
     to_paste,
 )
-from gateway.cli.desk import at_desk, brief, filtered, messages, pipelines_of, progress_bar
+from gateway.cli.services import brief, filtered, messages, pipelines_of, progress_bar, with_store
 from gateway.core.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from gateway.operations.desk import Desk
+    from gateway.operations.context import OperatorContext
     from gateway.operations.filters import Filter
 
 Json = dict[str, Any]
@@ -59,8 +59,8 @@ def replay(
 
     pace = None if rate is None else _rate(rate)
 
-    async def work(desk: "Desk") -> Json:
-        plan = await jobs.plan(desk, await filters.select(desk, given))
+    async def work(ctx: "OperatorContext") -> Json:
+        plan = await jobs.plan(ctx, await filters.select(ctx, given))
         if plan.left_out:
             say(
                 f"Left out {messages(plan.left_out)} that may have reached the target. "
@@ -74,9 +74,9 @@ def replay(
             async with pipelines_of(project) as pipelines:
                 with progress_bar("dry run", plan.count) as progress:
                     return await dryrun.dry_run(
-                        desk, pipelines, plan, ignore_expiry=ignore_expiry, samples=samples, progress=progress
+                        ctx, pipelines, plan, ignore_expiry=ignore_expiry, samples=samples, progress=progress
                     )
-        if unserved := await jobs.unserved(desk, plan.routes):
+        if unserved := await jobs.unserved(ctx, plan.routes):
             if not no_wait and unserved == plan.routes:
                 raise jobs.NoWorker(
                     f"{jobs.no_worker(unserved)}, so nothing was replayed. "
@@ -87,11 +87,11 @@ def replay(
         if plan.count > 1:
             confirm(f"Replay {messages(plan.count)}?", yes)
         job = await jobs.start(
-            desk, plan, rate=pace, canary=canary, ignore_expiry=ignore_expiry, keep_going=keep_going
+            ctx, plan, rate=pace, canary=canary, ignore_expiry=ignore_expiry, keep_going=keep_going
         )
-        return {**(job if no_wait else await _follow(desk, job, project)), "left_out": plan.left_out}
+        return {**(job if no_wait else await _follow(ctx, job, project)), "left_out": plan.left_out}
 
-    report = at_desk(project, work)
+    report = with_store(project, work)
     (print_json if as_json else _print_dry_run if dry_run else _print_job)(report)
     if report["would_fail"] if dry_run else (report["finished_at"] and not report["succeeded"]):
         raise typer.Exit(1)
@@ -106,7 +106,7 @@ def _rate(text: str) -> float:
         raise InvalidInput(f"rate: `{text}` is not a rate. Write it as 20/s or 600/m.") from None
 
 
-async def _follow(desk: "Desk", job: Json, project: Path) -> Json:
+async def _follow(ctx: "OperatorContext", job: Json, project: Path) -> Json:
     import asyncio
 
     from gateway.core.errors import Unreachable
@@ -120,8 +120,8 @@ async def _follow(desk: "Desk", job: Json, project: Path) -> Json:
         while not job["finished_at"]:
             await asyncio.sleep(0.2)
             try:
-                job = await jobs.get(desk, job["id"])
-                if not job["finished_at"] and await jobs.unserved(desk, job["routes"]) == job["routes"]:
+                job = await jobs.get(ctx, job["id"])
+                if not job["finished_at"] and await jobs.unserved(ctx, job["routes"]) == job["routes"]:
                     raise jobs.NoWorker(
                         f"{jobs.no_worker(job['routes'])}; job {job['id']} goes on once one is"
                     )
@@ -133,7 +133,7 @@ async def _follow(desk: "Desk", job: Json, project: Path) -> Json:
             if not sys.stderr.isatty() and time.monotonic() - said_at > 10:
                 said_at = time.monotonic()
                 say(_counts(job))
-    return {**job, "causes": await jobs.failures(desk, job["id"])}
+    return {**job, "causes": await jobs.failures(ctx, job["id"])}
 
 
 def _counts(job: Json) -> str:
@@ -196,7 +196,7 @@ def list_(limit: Limit = None, as_json: AsJson = False, project: ProjectDir = Pa
     """List jobs: the unfinished ones first, then the newest."""
     from gateway.operations import jobs
 
-    found = at_desk(project, lambda desk: jobs.recent(desk, rows_wanted(limit, as_json)))
+    found = with_store(project, lambda ctx: jobs.recent(ctx, rows_wanted(limit, as_json)))
     if as_json:
         print_json(found)
     elif found:
@@ -222,10 +222,10 @@ def show(id: JobId, as_json: AsJson = False, project: ProjectDir = Path()) -> No
     """Show a job, and why its messages failed."""
     from gateway.operations import jobs
 
-    async def work(desk: "Desk") -> Json:
-        return {**await jobs.get(desk, id), "causes": await jobs.failures(desk, id)}
+    async def work(ctx: "OperatorContext") -> Json:
+        return {**await jobs.get(ctx, id), "causes": await jobs.failures(ctx, id)}
 
-    (print_json if as_json else _print_job)(at_desk(project, work))
+    (print_json if as_json else _print_job)(with_store(project, work))
 
 
 @jobs_app.command()
@@ -238,4 +238,4 @@ def cancel(
     """Stop a job. Calls under way are finished; the other messages stay parked."""
     from gateway.operations import jobs
 
-    (print_json if as_json else _print_job)(at_desk(project, lambda desk: jobs.cancel(desk, id)))
+    (print_json if as_json else _print_job)(with_store(project, lambda ctx: jobs.cancel(ctx, id)))

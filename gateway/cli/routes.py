@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gateway.cli.common import AsJson, ProjectDir, Yes, app, confirm, print_json, run_async, say, to_paste
-from gateway.cli.desk import at_desk, broker_of, messages
+from gateway.cli.services import broker_of, messages, with_store
 from gateway.core.errors import InvalidInput
 
 if TYPE_CHECKING:
     from gateway.config import Project
-    from gateway.operations.desk import Desk
+    from gateway.operations.context import OperatorContext
 
 RouteName = Annotated[str, typer.Argument(metavar="ROUTE", help="The route's name.")]
 _WAIT_FOR_WORKERS = 15.0
@@ -44,7 +44,7 @@ def send(
     """Publish a message to a route, and print its id."""
     from gateway.config import load_project
     from gateway.operations import send as sending
-    from gateway.operations.control import no_such_route
+    from gateway.operations.pausing import no_such_route
 
     if bad := [pair for pair in header or () if "=" not in pair]:
         raise InvalidInput(f"--header {bad[0]!r} is not NAME=VALUE")
@@ -85,13 +85,13 @@ def pause(
     as_json: AsJson = False,
 ) -> None:
     """Stop a route on all workers, until it is resumed. Its messages wait in RabbitMQ."""
-    from gateway.operations.control import pause_route, until_workers_stand_still
+    from gateway.operations.pausing import pause_route, until_workers_stand_still
 
-    async def work(desk: "Desk") -> bool:
-        await pause_route(desk.database, desk.actor, route, reason, _routes_that_load(project).routes)
-        return await until_workers_stand_still(desk.database, route, _WAIT_FOR_WORKERS)
+    async def work(ctx: "OperatorContext") -> bool:
+        await pause_route(ctx.database, ctx.actor, route, reason, _routes_that_load(project).routes)
+        return await until_workers_stand_still(ctx.database, route, _WAIT_FOR_WORKERS)
 
-    still = at_desk(project, work)
+    still = with_store(project, work)
     if as_json:
         print_json({"route": route, "paused": True, "settled": still})
     else:
@@ -111,10 +111,10 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Let a paused route go on."""
-    from gateway.operations.control import resume_route
+    from gateway.operations.pausing import resume_route
 
     routes = _routes_that_load(project).routes
-    was_paused = at_desk(project, lambda desk: resume_route(desk.database, desk.actor, route, batch, routes))
+    was_paused = with_store(project, lambda ctx: resume_route(ctx.database, ctx.actor, route, batch, routes))
     if as_json:
         print_json({"route": route, "paused": batch is not None, "batch": batch})
     elif batch:
@@ -131,19 +131,19 @@ def retire(route: RouteName, yes: Yes = False, project: ProjectDir = Path(), as_
 
     loaded = _routes_that_load(project)
 
-    async def look(desk: "Desk") -> retiring.Plan:
+    async def look(ctx: "OperatorContext") -> retiring.Plan:
         async with broker_of(project) as broker:
-            return await retiring.plan_retirement(broker, desk.database, loaded, route)
+            return await retiring.plan_retirement(broker, ctx.database, loaded, route)
 
-    async def work(desk: "Desk") -> int:
+    async def work(ctx: "OperatorContext") -> int:
         # Looked at again: the answer may have taken a while.
-        plan = await look(desk)
+        plan = await look(ctx)
         async with broker_of(project) as broker:
-            return await retiring.retire(broker, desk.database, loaded, plan, desk.actor)
+            return await retiring.retire(broker, ctx.database, loaded, plan, ctx.actor)
 
-    plan = at_desk(project, look)
+    plan = with_store(project, look)
     confirm(f"Retire `{route}`, and park the {messages(plan.waiting)} waiting for it?", yes)
-    parked = at_desk(project, work)
+    parked = with_store(project, work)
     if as_json:
         print_json({"route": route, "parked": parked, "source_queue": plan.source.source_queue})
         return

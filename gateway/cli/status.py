@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gateway.cli.common import AsJson, ProjectDir, app, print_json, print_table, printable, say, to_paste
-from gateway.cli.desk import at_desk, broker_of
+from gateway.cli.services import broker_of, with_store
 from gateway.core.errors import BrokerUnreachable, NotFound, StoreUnreachable
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def status(
     if any(problem.severity == "error" for problem in problems):
         say("The project has errors, so a route may be missing here; `gateway check` lists them.")
     try:
-        at_desk(project, lambda desk: _report(desk.database, loaded, project, routes or [], as_json, watch))
+        with_store(project, lambda ctx: _report(ctx.database, loaded, project, routes or [], as_json, watch))
     except KeyboardInterrupt:
         if not watch:
             raise

@@ -14,7 +14,7 @@ from gateway.core.errors import InvalidInput
 from gateway.core.jsontext import showable
 from gateway.core.properties import NO_PROPERTIES
 from gateway.operations import filters
-from gateway.operations.desk import Desk, viewed
+from gateway.operations.context import OperatorContext, map_views
 from gateway.operations.filters import Chosen
 from gateway.store import Connection, audit
 from gateway.store.rows import Note, id_column, note, pack_row, read_notes
@@ -47,13 +47,13 @@ INSERT INTO {schema}.search_backlog SELECT unnest($1) ON CONFLICT DO NOTHING
 
 
 async def record(
-    desk: Desk, connection: Connection | None, action: str, ids: list[str], **detail: Any
+    ctx: OperatorContext, connection: Connection | None, action: str, ids: list[str], **detail: Any
 ) -> None:
     """One audit entry for a batch of messages."""
     if ids:
         subject = ids[0] if len(ids) == 1 else ""
         detail = {"count": len(ids), **{key: value for key, value in detail.items() if value}, "ids": ids}
-        await audit(desk.database, desk.actor, action, subject, detail, connection=connection)
+        await audit(ctx.database, ctx.actor, action, subject, detail, connection=connection)
 
 
 def _reason(reason: str) -> str:
@@ -62,39 +62,43 @@ def _reason(reason: str) -> str:
     return showable(reason.strip())
 
 
-async def discard(desk: Desk, chosen: Chosen, reason: str = "", progress: Progress | None = None) -> Json:
+async def discard(
+    ctx: OperatorContext, chosen: Chosen, reason: str = "", progress: Progress | None = None
+) -> Json:
     """`skipped` counts those that were not parked, such as one that is being replayed."""
-    sql, reason = desk.database.sql, _reason(reason)
+    sql, reason = ctx.database.sql, _reason(reason)
     done = skipped = 0
-    async for batch in filters.rows(desk, chosen, whole=False):
+    async for batch in filters.rows(ctx, chosen, whole=False):
         seqs = [row["seq"] for row in batch]
-        async with desk.database.transaction(60) as connection:
+        async with ctx.database.transaction(60) as connection:
             await connection.execute(sql(_LOCK), seqs)
-            rows = await connection.fetch(sql(_DISCARD), seqs, note("discard", desk.actor, reason))
+            rows = await connection.fetch(sql(_DISCARD), seqs, note("discard", ctx.actor, reason))
             ids = [row["id"] for row in rows]
-            await record(desk, connection, "discard", ids, reason=reason, filter=chosen.description)
+            await record(ctx, connection, "discard", ids, reason=reason, filter=chosen.description)
         done, skipped = done + len(rows), skipped + len(batch) - len(rows)
         if progress:
             progress(done + skipped)
     return {"discarded": done, "skipped": skipped}
 
 
-async def erase(desk: Desk, chosen: Chosen, reason: str = "", progress: Progress | None = None) -> Json:
+async def erase(
+    ctx: OperatorContext, chosen: Chosen, reason: str = "", progress: Progress | None = None
+) -> Json:
     """What stays is the record: ids, times, the cause and the history. A parked message becomes discarded."""
-    sql, reason = desk.database.sql, _reason(reason)
-    viewer = await desk.viewer()
+    sql, reason = ctx.database.sql, _reason(reason)
+    viewer = await ctx.viewer()
     done = skipped = 0
-    async for batch in filters.rows(desk, chosen):
-        [added] = read_notes(note("erase", desk.actor, reason))
+    async for batch in filters.rows(ctx, chosen):
+        [added] = read_notes(note("erase", ctx.actor, reason))
         whole = [row for row in batch if not row["erased"]]
-        values = await viewed(viewer, whole, partial(_what_stays, added=added))
+        values = await map_views(viewer, whole, partial(_what_stays, added=added))
         if not values:
             continue
-        async with desk.database.transaction(60) as connection:
+        async with ctx.database.transaction(60) as connection:
             await connection.execute(sql(_LOCK), [row["seq"] for row in batch])
             rows = await connection.fetch(sql(_ERASE), *zip(*values, strict=True), NO_PROPERTIES)
             await connection.execute(sql(_FORGET_WORDS), [row["seq"] for row in rows])
-            await record(desk, connection, "erase", [row["id"] for row in rows], reason=reason)
+            await record(ctx, connection, "erase", [row["id"] for row in rows], reason=reason)
         done, skipped = done + len(rows), skipped + len(values) - len(rows)
         if progress:
             progress(done + skipped)

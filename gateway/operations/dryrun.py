@@ -15,7 +15,7 @@ from gateway.core.masking import MASK
 from gateway.core.outcome import DELIVERED, Call, Outcome, Result, failed
 from gateway.operations import filters
 from gateway.operations.closing import Progress
-from gateway.operations.desk import Desk
+from gateway.operations.context import OperatorContext
 from gateway.operations.jobs import Plan, replayable
 from gateway.store.causes import cause_of
 from gateway.views import Json, View, plain
@@ -27,7 +27,7 @@ _AT_ONCE = 8  # lookups are real calls
 _MOST_CAUSES = 1000
 
 
-async def rehearse(
+async def try_without_sending(
     pipeline: "Pipeline", envelope: Envelope, *, ignore_expiry: bool = False
 ) -> tuple[Outcome, list[Json]]:
     """The outcome if the target took it, and the requests, unmasked. The envelope stays as it is."""
@@ -67,7 +67,7 @@ def _masked(view: View, request: Json) -> Json:
 
 
 async def dry_run(
-    desk: Desk,
+    ctx: OperatorContext,
     pipelines: "Mapping[str, Pipeline]",
     plan: Plan,
     *,
@@ -79,14 +79,14 @@ async def dry_run(
     report: Json = {"total": 0, "would_send": 0, "would_filter": 0, "would_fail": 0, "skipped": 0}
     causes: dict[str, Json] = {}
     sent: list[Json] = []
-    viewer = await desk.viewer()
+    viewer = await ctx.viewer()
     turns = asyncio.Semaphore(_AT_ONCE)
 
     async def one(row: Any) -> None:
         async with turns:
             envelope = viewer.envelope(row)
             if pipeline := pipelines.get(envelope.route):
-                outcome, requests = await rehearse(pipeline, envelope, ignore_expiry=ignore_expiry)
+                outcome, requests = await try_without_sending(pipeline, envelope, ignore_expiry=ignore_expiry)
             else:
                 error = "the project has no such route"
                 outcome, requests = (
@@ -115,7 +115,7 @@ async def dry_run(
             if cause.id in causes:
                 causes[cause.id]["count"] += 1
 
-    async for batch in filters.rows(desk, plan.chosen):
+    async for batch in filters.rows(ctx, plan.chosen):
         rows = [row for row in batch if replayable(row, plan.chosen)]
         report["total"] += len(batch)
         report["skipped"] += len(batch) - len(rows)

@@ -14,8 +14,8 @@ from gateway.core.masking import MASK
 from gateway.core.properties import read_properties
 from gateway.core.unmasking import has_mask, restore, reveals
 from gateway.operations.closing import record
-from gateway.operations.desk import Desk
-from gateway.operations.dryrun import rehearse
+from gateway.operations.context import OperatorContext
+from gateway.operations.dryrun import try_without_sending
 from gateway.operations.parked import read_row, show
 from gateway.store.rows import id_column, note, pack_row
 from gateway.views import Json, View, bodies
@@ -51,7 +51,7 @@ def editable_text(shown: Json) -> str:
 
 
 async def edit(
-    desk: Desk,
+    ctx: OperatorContext,
     pipelines: "Mapping[str, Pipeline]",
     id: str,
     *,
@@ -64,21 +64,21 @@ async def edit(
     """Give a whole `body` or an RFC 6902 `patch`, and the `version` that it was made from."""
     if (body is None) == (patch is None):
         raise InvalidInput("give either a new body or a patch")
-    row = await read_row(desk, id)
+    row = await read_row(ctx, id)
     id = row["id"]
     if version is not None and version != row["version"]:
         raise Conflict(f"`{id}` is at version {row['version']}, not {version}: it has changed, so look again")
     if row["state"] != "parked":
         raise Conflict(f"`{id}` is {row['state']}, and only a parked message can be edited")
-    viewer = await desk.viewer()
+    viewer = await ctx.viewer()
     old = viewer.view(row)
     pipeline = pipelines.get(old.envelope.route)
     format = pipeline.route.from_.format if pipeline else old.profile.format
-    if len(body or patch or b"") > desk.max_body * 2:
-        raise InvalidInput(f"the edit is larger than `limits.max_body`, {desk.max_body:,} bytes")
+    if len(body or patch or b"") > ctx.max_body * 2:
+        raise InvalidInput(f"the edit is larger than `limits.max_body`, {ctx.max_body:,} bytes")
     data, moved = _patched(old, patch) if patch is not None else (_replaced(old, body or b"", format), None)
     if data is None:
-        return await show(desk, id)
+        return await show(ctx, id)
 
     envelope = msgspec.structs.replace(
         old.envelope,
@@ -91,23 +91,23 @@ async def edit(
         raise StillFails(f"the project has no route `{envelope.route}` to check the edit against")
     if pipeline is not None:
         if not force:
-            outcome, _ = await rehearse(pipeline, envelope, ignore_expiry=True)
+            outcome, _ = await try_without_sending(pipeline, envelope, ignore_expiry=True)
             if outcome.failure and outcome.failure.category in _OWN_FAULTS:
                 raise StillFails(_still_fails(old, viewer.view(row, envelope), outcome.failure))
         pipeline.identify(envelope)
 
-    async with desk.database.transaction() as connection:
+    async with ctx.database.transaction() as connection:
         if not await connection.fetchval(
-            desk.database.sql(_SAVE),
+            ctx.database.sql(_SAVE),
             *(row["seq"], row["version"], envelope.body, pack_row(envelope)[0]),
             note(
-                "edit", desk.actor, f"revision {envelope.revision}" + (f": {reason[:2000]}" if reason else "")
+                "edit", ctx.actor, f"revision {envelope.revision}" + (f": {reason[:2000]}" if reason else "")
             ),
             *map(id_column, (envelope.message_id, envelope.business_id, envelope.correlation_id)),
         ):
             raise Conflict(f"`{id}` has changed meanwhile, so the edit was not saved: look again")
-        await record(desk, connection, "edit", [id], revision=envelope.revision, forced=force)
-    return await show(desk, id)
+        await record(ctx, connection, "edit", [id], revision=envelope.revision, forced=force)
+    return await show(ctx, id)
 
 
 def _still_fails(old: View, new: View, failure: Failure) -> str:

@@ -13,7 +13,7 @@ from gateway.core.envelope import NotAnEnvelope, unpack_context
 from gateway.core.properties import read_headers, read_properties
 from gateway.operations import filters
 from gateway.operations.closing import Progress, record
-from gateway.operations.desk import Desk, viewed
+from gateway.operations.context import OperatorContext, map_views
 from gateway.operations.filters import Chosen
 from gateway.store.causes import Cause, cause_of, save_causes
 from gateway.store.database import Row
@@ -75,10 +75,10 @@ def _line(row: Row) -> bytes:
     return msgspec.json.encode(line) + b"\n"
 
 
-async def export_lines(desk: Desk, chosen: Chosen) -> AsyncIterator[tuple[int, bytes]]:
+async def export_lines(ctx: OperatorContext, chosen: Chosen) -> AsyncIterator[tuple[int, bytes]]:
     """Pieces of the file, each with its number of messages. A piece is audited before it is given out."""
-    async for batch in filters.rows(desk, chosen):
-        await record(desk, None, "export", [row["id"] for row in batch], filter=chosen.description)
+    async for batch in filters.rows(ctx, chosen):
+        await record(ctx, None, "export", [row["id"] for row in batch], filter=chosen.description)
         yield len(batch), b"".join(map(_line, batch))
 
 
@@ -95,15 +95,15 @@ def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
     return text.getvalue().encode()
 
 
-async def export_csv(desk: Desk, chosen: Chosen) -> AsyncIterator[tuple[int, bytes]]:
-    viewer = await desk.viewer()
+async def export_csv(ctx: OperatorContext, chosen: Chosen) -> AsyncIterator[tuple[int, bytes]]:
+    viewer = await ctx.viewer()
     # Without the mark, Excel reads UTF-8 as the local code page.
     yield 0, "\ufeff".encode() + _csv([CSV_COLUMNS])
-    async for batch in filters.rows(desk, chosen):
+    async for batch in filters.rows(ctx, chosen):
         await record(
-            desk, None, "export", [row["id"] for row in batch], format="csv", filter=chosen.description
+            ctx, None, "export", [row["id"] for row in batch], format="csv", filter=chosen.description
         )
-        summaries = await viewed(viewer, batch, View.summary)
+        summaries = await map_views(viewer, batch, View.summary)
         yield len(batch), _csv([summary[column] for column in CSV_COLUMNS] for summary in summaries)
 
 
@@ -163,7 +163,9 @@ def _read_line(data: bytes) -> tuple[Cause, tuple[Any, ...]]:
     )
 
 
-async def import_lines(desk: Desk, lines: Iterable[bytes], progress: Progress | None = None) -> Json:
+async def import_lines(
+    ctx: OperatorContext, lines: Iterable[bytes], progress: Progress | None = None
+) -> Json:
     """Adds each sound line whose id is not in the store, and names the damaged ones."""
     report: Json = {"imported": 0, "already_there": 0, "damaged": 0, "problems": []}
     batch: list[tuple[Cause, tuple[Any, ...]]] = []
@@ -171,12 +173,12 @@ async def import_lines(desk: Desk, lines: Iterable[bytes], progress: Progress | 
 
     async def write() -> None:
         causes, values = zip(*batch, strict=True)
-        async with desk.database.transaction(60) as connection:
-            await save_causes(desk.database, connection, causes)
+        async with ctx.database.transaction(60) as connection:
+            await save_causes(ctx.database, connection, causes)
             added = await connection.fetch(
-                desk.database.sql(_IMPORT), *zip(*values, strict=True), note("import", desk.actor)
+                ctx.database.sql(_IMPORT), *zip(*values, strict=True), note("import", ctx.actor)
             )
-            await record(desk, connection, "import", [row["id"] for row in added])
+            await record(ctx, connection, "import", [row["id"] for row in added])
         report["imported"] += len(added)
         report["already_there"] += len(batch) - len(added)
         batch.clear()

@@ -12,7 +12,7 @@ from gateway.core import words
 from gateway.core.errors import InvalidInput, NotFound
 from gateway.core.failures import Category
 from gateway.core.jsontext import showable
-from gateway.operations.desk import Desk, viewed
+from gateway.operations.context import OperatorContext, map_views
 from gateway.store import selection as store
 from gateway.store.database import Row
 from gateway.store.selection import LAST_SEQ, STATES, Selection
@@ -90,9 +90,9 @@ def _several(values: Sequence[str]) -> tuple[str, ...]:
     return tuple(map(showable, [values] if isinstance(values, str) else values))
 
 
-async def full_ids(desk: Desk, ids: Sequence[str]) -> tuple[str, ...]:
+async def full_ids(ctx: OperatorContext, ids: Sequence[str]) -> tuple[str, ...]:
     """Each id in full; the start of one is enough if only one starts so."""
-    rows = await desk.database.fetch(
+    rows = await ctx.database.fetch(
         """
         SELECT given, ARRAY(
             SELECT id FROM {schema}.parked WHERE id >= given AND id < given || '~' ORDER BY id LIMIT 2
@@ -112,7 +112,7 @@ async def full_ids(desk: Desk, ids: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(full))
 
 
-async def select(desk: Desk, given: Filter) -> Chosen:
+async def select(ctx: OperatorContext, given: Filter) -> Chosen:
     """Raises InvalidInput. What is parked from now on is left out, so a question and its action agree."""
     for name in ("business_id", "message_id", "since", "until", "search", "state"):
         # As from an unset shell variable. To ignore it would choose every message.
@@ -128,7 +128,7 @@ async def select(desk: Desk, given: Filter) -> Chosen:
     before = store.seq_at(read_time("until", given.until) + 0.001) if given.until else LAST_SEQ
     if after >= before:
         raise InvalidInput(f"since `{given.since}` is later than until `{given.until}`")
-    known = await desk.database.fetchrow(
+    known = await ctx.database.fetchrow(
         """
         SELECT (SELECT max(seq) FROM {schema}.parked) AS newest,
             ARRAY(SELECT id FROM {schema}.causes WHERE id = ANY($1::text[])) AS groups,
@@ -140,9 +140,9 @@ async def select(desk: Desk, given: Filter) -> Chosen:
     for group in set(groups) - set(known["groups"]):
         raise NotFound(f"there is no group `{group}`; `gateway parked groups` lists them")
     selection = Selection(
-        ids=await full_ids(desk, given.ids) if given.ids else (),
+        ids=await full_ids(ctx, given.ids) if given.ids else (),
         states=STATES if "all" in states else states,
-        routes=_among("route", given.route, sorted({*known["routes"], *desk.sensitive})),
+        routes=_among("route", given.route, sorted({*known["routes"], *ctx.sensitive})),
         categories=categories,
         codes=_several(given.code),
         groups=groups,
@@ -162,19 +162,19 @@ def _matches(search: str, view: View) -> bool:
 
 
 async def rows(
-    desk: Desk, chosen: Chosen, *, newest_first: bool = False, whole: bool = True
+    ctx: OperatorContext, chosen: Chosen, *, newest_first: bool = False, whole: bool = True
 ) -> AsyncIterator[list[Row]]:
     """The matching rows, in batches of bounded size. Unless `whole`, they may lack their content."""
     search = chosen.selection.search
-    viewer = await desk.viewer() if search else None
+    viewer = await ctx.viewer() if search else None
     left = chosen.limit or LAST_SEQ
     step = min(max(left, 100) if search else left, _PAGE)
-    async for seqs in store.keys(desk.database, chosen.selection, newest_first, step):
+    async for seqs in store.keys(ctx.database, chosen.selection, newest_first, step):
         for start in range(0, len(seqs), step):
-            async for loaded in store.load(desk.database, seqs[start : start + step], whole or bool(search)):
+            async for loaded in store.load(ctx.database, seqs[start : start + step], whole or bool(search)):
                 batch = [row for row in loaded if row["state"] in chosen.selection.states]
                 if viewer and search:
-                    hits = await viewed(viewer, batch, partial(_matches, search))
+                    hits = await map_views(viewer, batch, partial(_matches, search))
                     batch = list(compress(batch, hits))
                 if batch := batch[:left]:
                     yield batch
@@ -183,20 +183,20 @@ async def rows(
                     return
 
 
-async def tally(desk: Desk, chosen: Chosen) -> dict[str, tuple[int, int, int]]:
+async def tally(ctx: OperatorContext, chosen: Chosen) -> dict[str, tuple[int, int, int]]:
     """By cause: the count, and the first and last seq."""
     if not chosen.selection.search and not chosen.limit:
-        return {row[0]: tuple(row)[1:] for row in await store.causes(desk.database, chosen.selection)}
+        return {row[0]: tuple(row)[1:] for row in await store.causes(ctx.database, chosen.selection)}
     found: dict[str, tuple[int, int, int]] = {}
-    async for batch in rows(desk, chosen, whole=False):
+    async for batch in rows(ctx, chosen, whole=False):
         for row in batch:
             number, first, _ = found.get(row["cause"], (0, row["seq"], 0))
             found[row["cause"]] = (number + 1, first, row["seq"])
     return found
 
 
-async def count(desk: Desk, chosen: Chosen) -> int:
-    return sum(number for number, _, _ in (await tally(desk, chosen)).values())
+async def count(ctx: OperatorContext, chosen: Chosen) -> int:
+    return sum(number for number, _, _ in (await tally(ctx, chosen)).values())
 
 
 def narrowed(chosen: Chosen, **changes: object) -> Chosen:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from gateway.core.envelope import unpack_context
 from gateway.core.errors import InvalidInput
-from gateway.operations.desk import Desk, viewed
+from gateway.operations.context import OperatorContext, map_views
 from gateway.store import selection
 from gateway.store.rows import id_column
 from gateway.views import Json, View, iso
@@ -38,12 +38,12 @@ def sighting(state: str, route: str, at: str | None, ids: Json, detail: str, **m
     return {"state": state, "route": route, "at": at, "id": None, **named, "detail": detail, **more}
 
 
-async def _parked(desk: Desk, id: str, most: int | None) -> list[Json]:
-    seqs = [row[0] for row in await desk.database.fetch(_PARKED, id, most)]
-    viewer = await desk.viewer()
+async def _parked(ctx: OperatorContext, id: str, most: int | None) -> list[Json]:
+    seqs = [row[0] for row in await ctx.database.fetch(_PARKED, id, most)]
+    viewer = await ctx.viewer()
     found = []
-    async for batch in selection.load(desk.database, seqs):
-        for item in await viewed(viewer, batch, View.summary):
+    async for batch in selection.load(ctx.database, seqs):
+        for item in await map_views(viewer, batch, View.summary):
             more = {key: item[key] for key in ("id", "attempts", "category")}
             at = item["closed_at"] or item["parked_at"]
             detail = "delivered by a replay" if item["state"] == "resolved" else item["error"]
@@ -51,9 +51,9 @@ async def _parked(desk: Desk, id: str, most: int | None) -> list[Json]:
     return found
 
 
-async def _ordered(desk: Desk, id: str, most: int | None) -> list[Json]:
+async def _ordered(ctx: OperatorContext, id: str, most: int | None) -> list[Json]:
     found = []
-    for row in await desk.database.fetch(_ORDERED, id, most):
+    for row in await ctx.database.fetch(_ORDERED, id, most):
         envelope = unpack_context(row["context"], b"", b"")
         if row["parked_id"]:
             state, detail = "held", f"its key is held by the parked message {row['parked_id']}"
@@ -67,7 +67,7 @@ async def _ordered(desk: Desk, id: str, most: int | None) -> list[Json]:
     return found
 
 
-async def _journal(desk: Desk, id: str, most: int | None) -> list[Json]:
+async def _journal(ctx: OperatorContext, id: str, most: int | None) -> list[Json]:
     return [
         sighting(
             row["outcome"],
@@ -80,19 +80,23 @@ async def _journal(desk: Desk, id: str, most: int | None) -> list[Json]:
             attempts=row["attempts"],
             due_at=iso(row["due_at"]),
         )
-        for row in await desk.database.fetch(_JOURNAL, id, most)
+        for row in await ctx.database.fetch(_JOURNAL, id, most)
     ]
 
 
 # Each gets the id as it is indexed, and gives sightings.
-_PLACES: list[Callable[[Desk, str, int | None], Awaitable[list[Json]]]] = [_parked, _ordered, _journal]
+_PLACES: list[Callable[[OperatorContext, str, int | None], Awaitable[list[Json]]]] = [
+    _parked,
+    _ordered,
+    _journal,
+]
 
 
-async def find(desk: Desk, id: str, most: int | None = MOST) -> list[Json]:
+async def find(ctx: OperatorContext, id: str, most: int | None = MOST) -> list[Json]:
     """Each message with that id, the latest first."""
     if not (key := id_column(id)):
         raise InvalidInput("the id to find is empty")
-    found = [item for place in _PLACES for item in await place(desk, key, most)]
+    found = [item for place in _PLACES for item in await place(ctx, key, most)]
     # A retry is old news once the message has been heard of again.
     latest, seen = [], set()
     for item in sorted(found, key=lambda item: (item["at"], item["state"] != "retrying"), reverse=True):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gateway.core.errors import Conflict, InvalidInput, NotFound, Unreachable
 from gateway.core.failures import Category
 from gateway.operations import filters
-from gateway.operations.desk import Desk
+from gateway.operations.context import OperatorContext
 from gateway.operations.filters import Chosen
 from gateway.store import audit
 from gateway.store.database import Row
@@ -29,7 +29,7 @@ class Plan:
     left_out: int  # unknown outcomes, which the filter did not name
 
 
-async def plan(desk: Desk, chosen: Chosen) -> Plan:
+async def plan(ctx: OperatorContext, chosen: Chosen) -> Plan:
     selection, left_out = chosen.selection, 0
     if not selection.ids:
         if "resolved" in selection.states:
@@ -37,10 +37,10 @@ async def plan(desk: Desk, chosen: Chosen) -> Plan:
         if Category.UNKNOWN_OUTCOME not in selection.categories:
             if not selection.categories:
                 doubtful = filters.narrowed(chosen, categories=(Category.UNKNOWN_OUTCOME,))
-                left_out = await filters.count(desk, Chosen(doubtful.selection, None, ""))
+                left_out = await filters.count(ctx, Chosen(doubtful.selection, None, ""))
             chosen = filters.narrowed(chosen, but_category=Category.UNKNOWN_OUTCOME)
-    tally = await filters.tally(desk, chosen)
-    routes = await desk.database.fetch(
+    tally = await filters.tally(ctx, chosen)
+    routes = await ctx.database.fetch(
         "SELECT DISTINCT route FROM {schema}.causes WHERE id = ANY($1::text[]) ORDER BY 1", list(tally)
     )
     return Plan(chosen, sum(count for count, _, _ in tally.values()), [row[0] for row in routes], left_out)
@@ -54,9 +54,9 @@ def replayable(row: Row, chosen: Chosen) -> bool:
     )
 
 
-async def unserved(desk: Desk, routes: list[str]) -> list[str]:
+async def unserved(ctx: OperatorContext, routes: list[str]) -> list[str]:
     """Those of the routes that no worker runs."""
-    live = await live_workers(desk.database)
+    live = await live_workers(ctx.database)
     return [route for route in routes if not live.get(route)]
 
 
@@ -65,7 +65,7 @@ def no_worker(routes: list[str]) -> str:
 
 
 async def start(
-    desk: Desk,
+    ctx: OperatorContext,
     plan: Plan,
     *,
     rate: float | None = None,
@@ -78,15 +78,15 @@ async def start(
         raise InvalidInput(f"rate: {rate} is not above 0")
     if not 0 <= canary < 2**31:
         raise InvalidInput(f"canary: {canary} is not a count")
-    database, chosen = desk.database, plan.chosen
+    database, chosen = ctx.database, plan.chosen
     job = await database.fetchval(
         "INSERT INTO {schema}.replay_jobs (actor, selection, rate, canary, ignore_expiry, keep_going) "
         "VALUES ($1, $2, $3, $4, $5, $6) RETURNING id",
-        *(desk.actor, chosen.description, rate, canary, ignore_expiry, keep_going),
+        *(ctx.actor, chosen.description, rate, canary, ignore_expiry, keep_going),
     )
     total = skipped = 0
     routes: set[str] = set()
-    async for batch in filters.rows(desk, chosen, whole=False):
+    async for batch in filters.rows(ctx, chosen, whole=False):
         items = [
             (
                 row["seq"],
@@ -122,8 +122,8 @@ async def start(
         detail: Json = {"count": total, "filter": chosen.description, "ignore_expiry": ignore_expiry}
         if chosen.selection.ids:
             detail["ids"] = chosen.selection.ids
-        await audit(database, desk.actor, "replay", f"job {job}", detail, connection=connection)
-    return await get(desk, job)
+        await audit(database, ctx.actor, "replay", f"job {job}", detail, connection=connection)
+    return await get(ctx, job)
 
 
 def _shown(job: Row) -> Json:
@@ -138,52 +138,52 @@ def _shown(job: Row) -> Json:
     }
 
 
-async def recent(desk: Desk, limit: int | None = 50) -> list[Json]:
+async def recent(ctx: OperatorContext, limit: int | None = 50) -> list[Json]:
     """Unfinished jobs first, then the newest."""
     if limit is not None and not 1 <= limit <= 10_000:
         raise InvalidInput(f"limit: {limit} is not from 1 to 10000")
-    rows = await desk.database.fetch(
+    rows = await ctx.database.fetch(
         "SELECT * FROM {schema}.replay_jobs ORDER BY finished_at IS NOT NULL, id DESC LIMIT $1", limit
     )
     return [_shown(row) for row in rows]
 
 
-async def get(desk: Desk, id: int | str) -> Json:
+async def get(ctx: OperatorContext, id: int | str) -> Json:
     """A job is over when it has `finished_at`."""
     text, row = str(id), None
     if text.isascii() and text.isdigit() and len(text) < 19:
-        row = await desk.database.fetchrow("SELECT * FROM {schema}.replay_jobs WHERE id = $1", int(text))
+        row = await ctx.database.fetchrow("SELECT * FROM {schema}.replay_jobs WHERE id = $1", int(text))
     if row is None:
         raise NotFound(f"there is no job `{text}`; `gateway jobs` lists them")
     return _shown(row)
 
 
-async def failures(desk: Desk, id: int | str) -> list[Json]:
+async def failures(ctx: OperatorContext, id: int | str) -> list[Json]:
     """Why the job's messages were parked again, by cause."""
-    rows = await desk.database.fetch(
+    rows = await ctx.database.fetch(
         """
         SELECT c.id AS group, c.route, stage, category, code, error, count FROM (
             SELECT cause, count(*) FROM {schema}.replay_items WHERE job = $1 AND state = 'failed' GROUP BY 1
         ) i JOIN {schema}.causes c ON c.id = cause ORDER BY count DESC, c.id
         """,
-        int((await get(desk, id))["id"]),
+        int((await get(ctx, id))["id"]),
         timeout=SLOW,
     )
     return [dict(row) for row in rows]
 
 
-async def cancel(desk: Desk, id: int | str) -> Json:
+async def cancel(ctx: OperatorContext, id: int | str) -> Json:
     """Calls under way are finished and settled; the rest stay parked."""
-    job = int((await get(desk, id))["id"])
-    sql = desk.database.sql
-    async with desk.database.transaction(SLOW) as connection:
+    job = int((await get(ctx, id))["id"])
+    sql = ctx.database.sql
+    async with ctx.database.transaction(SLOW) as connection:
         if not await connection.fetchval(
             sql(
                 "UPDATE {schema}.replay_jobs SET state = 'cancelled', why = $2 "
                 "WHERE id = $1 AND state IN ('preparing', 'running') RETURNING true"
             ),
             job,
-            f"cancelled by {desk.actor}",
+            f"cancelled by {ctx.actor}",
         ):
             raise Conflict(f"job {job} has already ended")
         await connection.execute(
@@ -193,5 +193,5 @@ async def cancel(desk: Desk, id: int | str) -> Json:
             ),
             job,
         )
-        await audit(desk.database, desk.actor, "cancel", f"job {job}", connection=connection)
-    return await get(desk, job)
+        await audit(ctx.database, ctx.actor, "cancel", f"job {job}", connection=connection)
+    return await get(ctx, job)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gateway.core.advice import advice
 from gateway.core.errors import Conflict, InvalidInput, NotFound, StoreUnreachable
 from gateway.operations import filters
-from gateway.operations.desk import Desk, viewed
+from gateway.operations.context import OperatorContext, map_views
 from gateway.operations.filters import Chosen
 from gateway.store import audit, selection
 from gateway.store.database import Row
@@ -16,9 +16,11 @@ from gateway.views import Json, View, iso
 LARGEST_PAGE = 1000
 
 
-async def summaries(desk: Desk, chosen: Chosen, *, newest_first: bool = False) -> AsyncIterator[list[Json]]:
-    viewer = await desk.viewer()
-    async for batch in filters.rows(desk, chosen, newest_first=newest_first):
+async def summaries(
+    ctx: OperatorContext, chosen: Chosen, *, newest_first: bool = False
+) -> AsyncIterator[list[Json]]:
+    viewer = await ctx.viewer()
+    async for batch in filters.rows(ctx, chosen, newest_first=newest_first):
         yield [viewer.view(row).summary() for row in batch]
 
 
@@ -27,7 +29,7 @@ def _seq_and_summary(view: View) -> tuple[int, Json]:
 
 
 async def page(
-    desk: Desk, chosen: Chosen, cursor: str | None = None, *, newest_first: bool = False
+    ctx: OperatorContext, chosen: Chosen, cursor: str | None = None, *, newest_first: bool = False
 ) -> tuple[list[Json], str | None]:
     """Up to the filter's limit (50 by default), and the cursor of the next page if there is one."""
     size = min(chosen.limit or 50, LARGEST_PAGE)
@@ -39,26 +41,26 @@ async def page(
         within = chosen.selection
         bound = {"before": min(int(cursor), within.before)} if newest_first else {}
         chosen = filters.narrowed(chosen, **(bound or {"after": max(int(cursor), within.after)}))
-    viewer = await desk.viewer()
+    viewer = await ctx.viewer()
     found = [
         pair
-        async for batch in filters.rows(desk, replace(chosen, limit=size + 1), newest_first=newest_first)
-        for pair in await viewed(viewer, batch, _seq_and_summary)
+        async for batch in filters.rows(ctx, replace(chosen, limit=size + 1), newest_first=newest_first)
+        for pair in await map_views(viewer, batch, _seq_and_summary)
     ]
     return [item for _, item in found[:size]], str(found[size - 1][0]) if len(found) > size else None
 
 
-async def groups(desk: Desk, chosen: Chosen) -> list[Json]:
+async def groups(ctx: OperatorContext, chosen: Chosen) -> list[Json]:
     """Causes, the largest first. Here the filter's limit counts causes."""
-    tally = await filters.tally(desk, replace(chosen, limit=None))
+    tally = await filters.tally(ctx, replace(chosen, limit=None))
     largest = sorted(tally, key=lambda cause: (-tally[cause][0], cause))[: chosen.limit]
-    rows = await desk.database.fetch("SELECT * FROM {schema}.causes WHERE id = ANY($1::text[])", largest)
+    rows = await ctx.database.fetch("SELECT * FROM {schema}.causes WHERE id = ANY($1::text[])", largest)
     causes = {row["id"]: row for row in rows}
-    viewer = await desk.viewer()
+    viewer = await ctx.viewer()
     samples = {
         seq: summary
-        async for batch in selection.load(desk.database, [tally[cause][2] for cause in largest])
-        for seq, summary in await viewed(viewer, batch, _seq_and_summary)
+        async for batch in selection.load(ctx.database, [tally[cause][2] for cause in largest])
+        for seq, summary in await map_views(viewer, batch, _seq_and_summary)
     }
     found = []
     for cause in largest:
@@ -77,9 +79,9 @@ async def groups(desk: Desk, chosen: Chosen) -> list[Json]:
     return found
 
 
-async def read_row(desk: Desk, id: str) -> Row:
-    [full] = await filters.full_ids(desk, [id])
-    row = await desk.database.fetchrow(
+async def read_row(ctx: OperatorContext, id: str) -> Row:
+    [full] = await filters.full_ids(ctx, [id])
+    row = await ctx.database.fetchrow(
         "SELECT p.*, c.route FROM {schema}.parked p JOIN {schema}.causes c ON c.id = cause WHERE p.id = $1",
         full,
     )
@@ -88,25 +90,25 @@ async def read_row(desk: Desk, id: str) -> Row:
     return row
 
 
-async def show(desk: Desk, id: str) -> Json:
-    row = await read_row(desk, id)
-    [shown] = await viewed(await desk.viewer(), [row], View.whole)
+async def show(ctx: OperatorContext, id: str) -> Json:
+    row = await read_row(ctx, id)
+    [shown] = await map_views(await ctx.viewer(), [row], View.whole)
     if not row["seen"]:
-        await _mark_seen(desk, row["seq"])
+        await _mark_seen(ctx, row["seq"])
     return {**shown, "action": advice(shown["category"]) if row["state"] == "parked" else None}
 
 
-async def _mark_seen(desk: Desk, seq: int) -> None:
+async def _mark_seen(ctx: OperatorContext, seq: int) -> None:
     # A standby, or a full disk, must not keep anybody from looking.
     with suppress(StoreUnreachable):
-        await desk.database.execute("UPDATE {schema}.parked SET seen = true WHERE seq = $1", seq, timeout=2)
+        await ctx.database.execute("UPDATE {schema}.parked SET seen = true WHERE seq = $1", seq, timeout=2)
 
 
-async def raw(desk: Desk, id: str, *, edited: bool = False) -> bytes:
+async def raw(ctx: OperatorContext, id: str, *, edited: bool = False) -> bytes:
     """The bytes that the producer sent, or with `edited` those that a replay would take. Audited."""
-    row = await read_row(desk, id)
+    row = await read_row(ctx, id)
     if row["erased"]:
         raise Conflict(f"the payload of `{row['id']}` has been erased")
-    await audit(desk.database, desk.actor, "read_raw", row["id"])
-    await _mark_seen(desk, row["seq"])
+    await audit(ctx.database, ctx.actor, "read_raw", row["id"])
+    await _mark_seen(ctx, row["seq"])
     return bytes(row["body"] if edited or row["original_body"] is None else row["original_body"])

@@ -23,7 +23,7 @@ NO_TOKENS = (
 
 
 @dataclass(frozen=True)
-class Holder:
+class Token:
     """Somebody who has a token."""
 
     name: str
@@ -70,18 +70,18 @@ def environment_token() -> str | None:
     return token
 
 
-def holders(api: Api) -> list[Holder]:
+def tokens(api: Api) -> list[Token]:
     """As of now: a token's file may have been replaced or removed since the start."""
-    found = [Holder(it.name, it.role == "operator", it.token.get_secret_value()) for it in api.tokens]
+    found = [Token(it.name, it.role == "operator", it.token.get_secret_value()) for it in api.tokens]
     with suppress(InvalidInput):
         if token := environment_token():
-            found.append(Holder("operator", True, token))
+            found.append(Token("operator", True, token))
     return found
 
 
-def by_token(known: Sequence[Holder], token: str) -> Holder | None:
+def by_secret(known: Sequence[Token], token: str) -> Token | None:
     return next((holder for holder in known if same(token.strip(), holder.secret)), None)
 
 
-def by_session(known: Sequence[Holder], session: str, now: float) -> Holder | None:
+def by_session(known: Sequence[Token], session: str, now: float) -> Token | None:
     return next((holder for holder in known if holder.opened(session, now)), None)

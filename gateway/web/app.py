@@ -8,10 +8,10 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from gateway.web import api, console
-from gateway.web.api.shapes import Problem
+from gateway.web.api.schemas import Problem
 from gateway.web.backend import Backend
-from gateway.web.gate import OPENAPI, Gate, refusal
 from gateway.web.inputs import in_words
+from gateway.web.middleware import OPENAPI, AccessMiddleware, refusal
 
 _ABOUT = (
     "Parked messages, replay jobs, routes and incidents. Times are UTC. Numbers in a message keep their "
@@ -36,7 +36,7 @@ def create_app(backend: Backend) -> FastAPI:
         app.include_router(
             router,
             prefix="/api",
-            dependencies=[Depends(HTTPBearer(auto_error=False))],  # only described here; the gate checks
+            dependencies=[Depends(HTTPBearer(auto_error=False))],  # for OpenAPI; the middleware checks
             responses={
                 "4XX": {"model": Problem, "description": "The request is refused; `error` says why."},
                 503: {"model": Problem, "description": "PostgreSQL or RabbitMQ does not answer."},
@@ -44,7 +44,7 @@ def create_app(backend: Backend) -> FastAPI:
         )
     for router in console.ROUTERS:
         app.include_router(router, include_in_schema=False)
-    app.add_middleware(Gate, backend=backend)
+    app.add_middleware(AccessMiddleware, backend=backend)
 
     @app.exception_handler(HTTPException)
     async def refused(request: Request, error: HTTPException) -> Response:

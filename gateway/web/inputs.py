@@ -143,7 +143,7 @@ class Silence(Input):
     duration: Duration = Field(description="Such as `2h`. `0` ends a silence.")
 
 
-class Trail(Input):
+class AuditQuery(Input):
     action: str | None = None
     actor: str | None = None
     subject: str | None = Field(None, description="A message's id, a route, an incident, or `job N`.")

@@ -6,36 +6,36 @@ from typing import Any
 
 from starlette.responses import Response, StreamingResponse
 
-from gateway.operations import exports, filters, jobs, parked, status, trail
-from gateway.operations.control import no_such_route
+from gateway.operations import audit_trail, exports, filters, jobs, parked, status
+from gateway.operations.pausing import no_such_route
 from gateway.views import Json
-from gateway.web.inputs import Export, Trail
-from gateway.web.visit import Visit
+from gateway.web.inputs import AuditQuery, Export
+from gateway.web.user import User
 
 
-async def routes(visit: Visit) -> list[Json]:
-    return await status.route_status(visit.database, visit.backend.broker, visit.project)
+async def routes(user: User) -> list[Json]:
+    return await status.route_status(user.database, user.backend.broker, user.project)
 
 
-async def route(visit: Visit, name: str) -> Json:
-    known = {it["route"]: it for it in await routes(visit)}
+async def route(user: User, name: str) -> Json:
+    known = {it["route"]: it for it in await routes(user)}
     if name not in known:
         raise no_such_route(name, known)
     return known[name]
 
 
-async def job(visit: Visit, id: str) -> Json:
-    found = await jobs.get(visit.desk, id)
+async def job(user: User, id: str) -> Json:
+    found = await jobs.get(user.ctx, id)
     return {
         **found,
-        "causes": await jobs.failures(visit.desk, id) if found["failed"] else [],
-        "unserved": [] if found["finished_at"] else await jobs.unserved(visit.desk, found["routes"]),
+        "causes": await jobs.failures(user.ctx, id) if found["failed"] else [],
+        "unserved": [] if found["finished_at"] else await jobs.unserved(user.ctx, found["routes"]),
     }
 
 
-async def audit_page(visit: Visit, asked: Trail) -> tuple[list[Json], str | None]:
+async def audit_page(user: User, asked: AuditQuery) -> tuple[list[Json], str | None]:
     given = asked.model_dump(exclude={"cursor", "limit"})
-    found = await trail.entries(visit.desk, **given, before=asked.cursor, limit=asked.limit + 1)
+    found = await audit_trail.entries(user.ctx, **given, before=asked.cursor, limit=asked.limit + 1)
     return found[: asked.limit], str(found[-2]["id"]) if len(found) > asked.limit else None
 
 
@@ -43,17 +43,17 @@ def _attachment(name: str) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
-async def raw_file(visit: Visit, id: str, edited: bool = False) -> Response:
-    data = await parked.raw(visit.desk, id, edited=edited)
+async def raw_file(user: User, id: str, edited: bool = False) -> Response:
+    data = await parked.raw(user.ctx, id, edited=edited)
     return Response(data, media_type="application/octet-stream", headers=_attachment("message.bin"))
 
 
-async def export_file(visit: Visit, asked: Export) -> Response:
-    chosen = await filters.select(visit.desk, asked.filter())
+async def export_file(user: User, asked: Export) -> Response:
+    chosen = await filters.select(user.ctx, asked.filter())
     csv = asked.format == "csv"
 
     async def pieces() -> AsyncIterator[bytes]:
-        source: Any = (exports.export_csv if csv else exports.export_lines)(visit.desk, chosen)
+        source: Any = (exports.export_csv if csv else exports.export_lines)(user.ctx, chosen)
         async with aclosing(source):
             async for _, piece in source:
                 yield piece

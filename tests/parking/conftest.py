@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from gateway.operations import filters, parked
-from gateway.operations.desk import Desk
+from gateway.operations.context import OperatorContext
 from gateway.store import Database, ParkingWriter, migrate
 from tests.support.parking import route
 
@@ -17,8 +17,8 @@ async def database(database_url):
 
 
 @pytest.fixture
-def desk(database):
-    return Desk(database, "ann")
+def ctx(database):
+    return OperatorContext(database, "ann")
 
 
 @pytest.fixture
@@ -34,13 +34,13 @@ def park(database):
 
 
 @pytest.fixture
-def choose(desk):
-    return lambda **given: filters.select(desk, filters.Filter(**given))
+def choose(ctx):
+    return lambda **given: filters.select(ctx, filters.Filter(**given))
 
 
 @pytest.fixture
-def listed(desk):
-    async def listed(key="id", at=desk, **given):
+def listed(ctx):
+    async def listed(key="id", at=ctx, **given):
         chosen = await filters.select(at, filters.Filter(**given))
         return [item[key] async for batch in parked.summaries(at, chosen) for item in batch]
 

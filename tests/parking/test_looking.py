@@ -9,7 +9,7 @@ import pytest
 from gateway.core import jsontext
 from gateway.core.errors import InvalidInput
 from gateway.core.failures import Response
-from gateway.operations import closing, filters, find, parked, trail
+from gateway.operations import audit_trail, closing, filters, find, parked
 from gateway.runtime import retention
 from gateway.runtime.journal import Journal
 from gateway.store import selection
@@ -18,7 +18,7 @@ from tests.support.parking import failed, failure, route
 EMAIL = "ann@example.com"
 
 
-async def test_any_bytes_are_parked_whole_and_shown(park, desk):
+async def test_any_bytes_are_parked_whole_and_shown(park, ctx):
     odd = "a\0\udcff"
     why = failure(detail="x\0y", response=Response(422, {"x": "\0"}, b"\0\xff"))
     envelope = failed(
@@ -27,18 +27,18 @@ async def test_any_bytes_are_parked_whole_and_shown(park, desk):
     exact = b'{"big": 18446744073709551616, "sum": 12345678901234567.89, "nul": "\\u0000"}'
     first, second = await park(envelope, failed(exact, properties={"priority": 7}))
 
-    shown = jsontext.loads(jsontext.dumps(await parked.show(desk, first[:8])))
+    shown = jsontext.loads(jsontext.dumps(await parked.show(ctx, first[:8])))
     assert (shown["body"], shown["message_id"]) == ("\\x00\\xff{", "a\\x00\\xff")
     assert shown["last_response"]["body"] == "\\x00\\xff"
-    assert await parked.raw(desk, first) == b"\0\xff{"
-    assert [entry["subject"] for entry in await trail.entries(desk, action="read_raw")] == [first]
-    assert len(await find.find(desk, odd)) == len(await find.find(desk, "9" * 9000)) == 1
-    shown = await parked.show(desk, second)
+    assert await parked.raw(ctx, first) == b"\0\xff{"
+    assert [entry["subject"] for entry in await audit_trail.entries(ctx, action="read_raw")] == [first]
+    assert len(await find.find(ctx, odd)) == len(await find.find(ctx, "9" * 9000)) == 1
+    shown = await parked.show(ctx, second)
     assert shown["body"] == {"big": 2**64, "sum": Decimal("12345678901234567.89"), "nul": "\0"}
     assert shown["priority"] == 7
 
 
-async def test_sensitive_values_show_nowhere(park, desk):
+async def test_sensitive_values_show_nowhere(park, ctx):
     body = jsontext.dumps({"customer": {"email": EMAIL}, "pin": 77, "phone": "555-0100"})
     answer = Response(
         422, {"set-cookie": "c00kie"}, b'{"error": "no ANN@example.com with pin 77 in s3ssion"}'
@@ -52,7 +52,7 @@ async def test_sensitive_values_show_nowhere(park, desk):
     )
     [id] = await park(envelope, sensitive=["body.customer.email", "body.pin", "headers.session"])
 
-    shown = await parked.show(replace(desk, sensitive={"orders": ["body.phone"]}), id)
+    shown = await parked.show(replace(ctx, sensitive={"orders": ["body.phone"]}), id)
     assert shown["body"] == {"customer": {"email": "***"}, "pin": "***", "phone": "***"}
     assert shown["headers"] == {"Session": "***", "Authorization": "***", "tenant": "acme"}
     assert shown["last_response"]["body"] == {"error": "no *** with pin *** in ***"}
@@ -60,24 +60,22 @@ async def test_sensitive_values_show_nowhere(park, desk):
         assert secret not in jsontext.dumps(shown)
 
 
-async def test_xml_is_masked_and_what_cannot_be_parsed_is_withheld(park, desk):
+async def test_xml_is_masked_and_what_cannot_be_parsed_is_withheld(park, ctx):
     xml = '<?xml version="1.0" encoding="windows-1251"?>'
     xml += '<o xmlns="urn:x" pin="9"><p><card>4111</card></p><n>Жук</n></o>'
     keys = {"from": {"queue": "q", "format": "xml"}, "sensitive": ["body.o.p.*.card", "body.o.@pin"]}
     good, broken = await park(failed(xml.encode("cp1251")), failed(b"<o><p><card>4111</p>"), **keys)
-    shown = await parked.show(desk, good)
+    shown = await parked.show(ctx, good)
     assert shown["body"] == '<o xmlns="urn:x" pin="***"><p><card>***</card></p><n>Жук</n></o>'
-    shown = await parked.show(desk, broken)
+    shown = await parked.show(ctx, broken)
     assert "4111<" not in shown["body"]
     assert all(part in shown["body"] for part in ("20 bytes", "sha256", "line 1"))
 
     [stray] = await park(failed({"card": "4111"}, route="unknown"))
-    assert (await parked.show(replace(desk, sensitive={"x": ["body.card"]}), stray))["body"] == {
-        "card": "***"
-    }
+    assert (await parked.show(replace(ctx, sensitive={"x": ["body.card"]}), stray))["body"] == {"card": "***"}
 
 
-async def test_filters_and_pages(park, listed, desk, choose):
+async def test_filters_and_pages(park, listed, ctx, choose):
     late = failure("timeout", "504", "no answer")
     ids = await park(
         *(
@@ -86,7 +84,7 @@ async def test_filters_and_pages(park, listed, desk, choose):
         )
     )
     [other] = await park(failed({}, route="other"))
-    await parked.show(desk, ids[2])
+    await parked.show(ctx, ids[2])
     assert await listed() == [*ids, other]
     assert await listed(route=["other"]) == [other]
     assert await listed(category=["timeout"], limit=2) == [ids[1], ids[3]]
@@ -97,12 +95,12 @@ async def test_filters_and_pages(park, listed, desk, choose):
     assert await listed(until="1h") == await listed(state="resolved") == []
     [at] = await listed("parked_at", ids=[other])
     assert other in await listed(since=at, until=at)
-    assert await filters.count(desk, await choose(since="1h", category=["timeout"])) == 3
+    assert await filters.count(ctx, await choose(since="1h", category=["timeout"])) == 3
 
     chosen, cursor, pages = await choose(route=["orders"], limit=3), None, []
     await park(failed({"parked": "after the choice"}))
     while not pages or cursor:
-        items, cursor = await parked.page(desk, chosen, cursor, newest_first=True)
+        items, cursor = await parked.page(ctx, chosen, cursor, newest_first=True)
         pages.append([item["id"] for item in items])
     assert pages == [ids[:3:-1], ids[3:0:-1], ids[:1]]
 
@@ -122,7 +120,7 @@ async def test_filters_and_pages(park, listed, desk, choose):
 
 
 @pytest.mark.parametrize("indexed", [0, 30, 100])
-async def test_search_finds_only_what_shows(park, listed, desk, database, monkeypatch, indexed):
+async def test_search_finds_only_what_shows(park, listed, ctx, database, monkeypatch, indexed):
     monkeypatch.setattr(selection, "_SEARCH_STEP", 20)
     filler = [failed({"note": "common", "n": n}) for n in range(45)]
     special = [
@@ -155,10 +153,10 @@ async def test_search_finds_only_what_shows(park, listed, desk, database, monkey
     assert await listed(search="common") == ids[:25] + ids[29:]
     for search in (EMAIL, "ann@", "example", "common walrus", "'; --", "a & !b", special[2].id[:7]):
         assert await listed(search=search) == [], search
-    assert await listed(at=replace(desk, sensitive={"orders": ["body.phone"]}), search="555-01") == []
+    assert await listed(at=replace(ctx, sensitive={"orders": ["body.phone"]}), search="555-01") == []
 
 
-async def test_find_tells_the_latest_of_each_message(park, desk, database):
+async def test_find_tells_the_latest_of_each_message(park, ctx, database):
     journal = Journal(database, {"orders": route(journal="1h"), "other": route("other")})
     waiting, done, lost = (
         failed({}, message_id=f"m{n}", business_id="o1", due_at=time.time()) for n in range(3)
@@ -169,28 +167,28 @@ async def test_find_tells_the_latest_of_each_message(park, desk, database):
     journal.record(failed({}, route="other", business_id="o1"), "delivered")
     await journal.flush()
     await park(lost)
-    states = {item["message_id"]: item["state"] for item in await find.find(desk, "o1")}
+    states = {item["message_id"]: item["state"] for item in await find.find(ctx, "o1")}
     assert states == {"m0": "retrying", "m1": "delivered", "m2": "parked"}
-    assert len(await find.find(desk, "o1")) == 3
-    assert await find.find(desk, "o2") == []
+    assert len(await find.find(ctx, "o1")) == 3
+    assert await find.find(ctx, "o2") == []
 
     await database.execute("UPDATE {schema}.journal SET keep_until = 0 WHERE message_id = 'm0'")
     await retention.purge(database, {})
-    assert len(await find.find(desk, "o1")) == 2
+    assert len(await find.find(ctx, "o1")) == 2
 
 
-async def test_retention_takes_only_what_is_closed(park, listed, desk, choose, database):
+async def test_retention_takes_only_what_is_closed(park, listed, ctx, choose, database):
     kept, old, new = await park(*(failed({"n": n}) for n in range(3)))
     await retention.index(database, 8 << 20)
-    await closing.discard(desk, await choose(ids=[old, new]))
+    await closing.discard(ctx, await choose(ids=[old, new]))
     await database.execute("UPDATE {schema}.parked SET closed_at = '2001-01-01' WHERE id <> $1", new)
     await retention.purge(database, {"resolved": 1.0, "discarded": 3600.0})
     assert await listed(state="all") == [kept, new]
-    assert await filters.count(desk, await choose(state="all")) == 2
+    assert await filters.count(ctx, await choose(state="all")) == 2
     assert await database.fetchval("SELECT count(*) FROM {schema}.search_words") == 2
 
 
-async def test_a_page_reads_its_own_rows_and_not_the_store(park, desk, choose, database, monkeypatch):
+async def test_a_page_reads_its_own_rows_and_not_the_store(park, ctx, choose, database, monkeypatch):
     await park(*(failed({"n": n}, failure(code=str(n // 1500))) for n in range(3000)))
     await database.execute("ANALYZE {schema}.parked")
     transaction, read = database.transaction, []
@@ -207,6 +205,6 @@ async def test_a_page_reads_its_own_rows_and_not_the_store(park, desk, choose, d
             read.append(await connection.fetchval(tuples) - before)
 
     monkeypatch.setattr(database, "transaction", counting)
-    assert len((await parked.page(desk, await choose(code=["1"], limit=10)))[0]) == 10
-    assert [group["count"] for group in await parked.groups(desk, await choose())] == [1500, 1500]
+    assert len((await parked.page(ctx, await choose(code=["1"], limit=10)))[0]) == 10
+    assert [group["count"] for group in await parked.groups(ctx, await choose())] == [1500, 1500]
     assert 0 < sum(read) < 500

@@ -10,7 +10,7 @@ from gateway.config import load_project
 from gateway.core import jsontext
 from gateway.core.errors import Conflict, InvalidInput
 from gateway.core.failures import Response
-from gateway.operations import closing, dryrun, edits, exports, jobs, parked, trail
+from gateway.operations import audit_trail, closing, dryrun, edits, exports, jobs, parked
 from gateway.pipeline import compile_project
 from gateway.runtime import retention
 from gateway.store import Database, migrate
@@ -36,28 +36,28 @@ def pipelines(offline_project, target):
     return compiled
 
 
-async def test_an_edit_is_checked_and_keeps_masked_values_and_the_original(park, desk, pipelines, listed):
+async def test_an_edit_is_checked_and_keeps_masked_values_and_the_original(park, ctx, pipelines, listed):
     original = gzip.compress(b'{"no": "o1", "qty": "two", "email": "ann@example.com", "sum": 0.10}')
     envelope = failed(original, properties={"content_encoding": "gzip"}, parts_done=[1])
     [id] = await park(envelope, sensitive=SENSITIVE)
-    await retention.index(desk.database, 8 << 20)
+    await retention.index(ctx.database, 8 << 20)
     routes = pipelines()
-    text = edits.editable_text(await parked.show(desk, id)).replace("o1", "o2")
+    text = edits.editable_text(await parked.show(ctx, id)).replace("o1", "o2")
     with pytest.raises(edits.StillFails, match="qty"):
-        await edits.edit(desk, routes, id, body=text.encode())
+        await edits.edit(ctx, routes, id, body=text.encode())
 
     mended = "\ufeff" + text.replace('"two"', "2")
-    shown = await edits.edit(desk, routes, id, body=mended.encode(), version=1)
+    shown = await edits.edit(ctx, routes, id, body=mended.encode(), version=1)
     assert (shown["revision"], shown["business_id"], shown["history"][-1]["action"]) == (1, "o2", "edit")
-    saved = gzip.decompress(await parked.raw(desk, id, edited=True))
+    saved = gzip.decompress(await parked.raw(ctx, id, edited=True))
     assert saved == b'{"no":"o2","qty":2,"email":"ann@example.com","sum":0.10}'
     assert await listed(search="o2") == [id]
     with pytest.raises(Conflict, match="version"):
-        await edits.edit(desk, routes, id, body=mended.encode(), version=1)
+        await edits.edit(ctx, routes, id, body=mended.encode(), version=1)
 
-    shown = await edits.edit(desk, routes, id, patch=b'[{"op": "replace", "path": "/qty", "value": 3}]')
+    shown = await edits.edit(ctx, routes, id, patch=b'[{"op": "replace", "path": "/qty", "value": 3}]')
     assert (shown["revision"], shown["body"]["qty"]) == (2, 3)
-    assert await parked.raw(desk, id) == original
+    assert await parked.raw(ctx, id) == original
     [id] = await park(failed({"qty": 1, "email": EMAIL}), sensitive=SENSITIVE)
     refused = {
         "not JSON": "[{",
@@ -70,29 +70,27 @@ async def test_an_edit_is_checked_and_keeps_masked_values_and_the_original(park,
     for why, patch in refused.items():
         with pytest.raises(InvalidInput, match=why) as caught:
             await edits.edit(
-                desk, routes, id, patch=(patch if why == "not JSON" else json.dumps(patch)).encode()
+                ctx, routes, id, patch=(patch if why == "not JSON" else json.dumps(patch)).encode()
             )
         assert EMAIL not in str(caught.value)
 
 
-async def test_xml_and_broken_bodies_can_be_edited(park, desk, pipelines):
+async def test_xml_and_broken_bodies_can_be_edited(park, ctx, pipelines):
     keys = {"from": {"queue": "q", "format": "xml"}, "sensitive": ["body.o.p.card", "body.o.who"]}
     xml = "<o><who><n>Ann</n></who><p n='1'><card>1111</card></p><p n='2'><card>2222</card><q>1</q></p></o>"
     id, broken = await park(failed(xml.encode()), failed(b"<o><who>"), **keys)
     routes = pipelines(steps=[], **keys)
-    text = edits.editable_text(await parked.show(desk, id))
+    text = edits.editable_text(await parked.show(ctx, id))
     text = text.replace('<p n="1"><card>***</card></p>', "").replace("<q>1", "<q>5")
-    await edits.edit(desk, routes, id, body=text.encode())
-    saved = await parked.raw(desk, id, edited=True)
+    await edits.edit(ctx, routes, id, body=text.encode())
+    saved = await parked.raw(ctx, id, edited=True)
     assert saved.endswith(b'<o><who><n>Ann</n></who><p n="2"><card>2222</card><q>5</q></p></o>')
-    assert (await edits.edit(desk, routes, broken, body=b"<o><who>Bo</who></o>"))[
+    assert (await edits.edit(ctx, routes, broken, body=b"<o><who>Bo</who></o>"))[
         "body"
     ] == "<o><who>***</who></o>"
 
 
-async def test_a_dry_run_shows_masked_requests_and_changes_nothing(
-    park, desk, choose, pipelines, target, sql
-):
+async def test_a_dry_run_shows_masked_requests_and_changes_nothing(park, ctx, choose, pipelines, target, sql):
     bodies = [{"no": "o1", "qty": 1, "email": EMAIL}, {"qty": "x"}, {"qty": "y"}, {"qty": 0}]
     await park(*map(failed, bodies), failed({}, route="other"), sensitive=SENSITIVE)
     steps = [
@@ -101,7 +99,7 @@ async def test_a_dry_run_shows_masked_requests_and_changes_nothing(
         {"transform": {"contact": "{{ body.email }}", "number": "{{ body.no }}"}},
     ]
     before = sql("select * from gateway.parked order by seq")
-    report = await dryrun.dry_run(desk, pipelines(steps=steps), await jobs.plan(desk, await choose()))
+    report = await dryrun.dry_run(ctx, pipelines(steps=steps), await jobs.plan(ctx, await choose()))
     assert [report[key] for key in ("would_send", "would_filter", "would_fail")] == [1, 1, 3]
     causes = [(cause["category"], cause["count"]) for cause in report["causes"]]
     assert causes == [("validation", 2), ("configuration", 1)]
@@ -109,30 +107,30 @@ async def test_a_dry_run_shows_masked_requests_and_changes_nothing(
     assert (target.calls, sql("select * from gateway.parked order by seq")) == ([], before)
 
 
-async def test_a_dry_run_masks_a_compressed_original(park, desk, choose, pipelines):
+async def test_a_dry_run_masks_a_compressed_original(park, ctx, choose, pipelines):
     body = gzip.compress(jsontext.dumps({"email": EMAIL}))
     await park(failed(body, properties={"content_encoding": "gzip"}), sensitive=SENSITIVE)
-    report = await dryrun.dry_run(desk, pipelines(), await jobs.plan(desk, await choose()))
+    report = await dryrun.dry_run(ctx, pipelines(), await jobs.plan(ctx, await choose()))
     assert report["samples"][0]["requests"][0]["body"] == {"email": "***"}
 
 
-async def test_a_dry_run_hides_what_variables_brought_in(park, desk, choose, pipelines, monkeypatch):
+async def test_a_dry_run_hides_what_variables_brought_in(park, ctx, choose, pipelines, monkeypatch):
     monkeypatch.setenv("PIN", "4711-0815")
     await park(failed({"qty": 1}))
     compiled = pipelines(steps=[{"transform": {"pin": "${PIN}", "qty": "{{ body.qty }}"}}])
-    report = await dryrun.dry_run(desk, compiled, await jobs.plan(desk, await choose()))
+    report = await dryrun.dry_run(ctx, compiled, await jobs.plan(ctx, await choose()))
     assert report["samples"][0]["requests"][0]["body"] == {"pin": "***", "qty": 1}
 
 
-async def test_erase_leaves_the_record_and_no_trace_of_the_payload(park, desk, choose, pipelines, sql):
+async def test_erase_leaves_the_record_and_no_trace_of_the_payload(park, ctx, choose, pipelines, sql):
     why = failure(detail=EMAIL, response=Response(422, {}, EMAIL.encode()))
     body = {"email": EMAIL, "town": "zanzibar"}
     envelope = failed(body, why, correlation_id=EMAIL, message_id="m1", headers={"h": "zanzibar"})
     id, kept = await park(envelope, failed({}), sensitive=SENSITIVE)
-    await edits.edit(desk, pipelines(), id, patch=b'[{"op": "add", "path": "/qty", "value": 1}]')
-    await retention.index(desk.database, 8 << 20)
+    await edits.edit(ctx, pipelines(), id, patch=b'[{"op": "add", "path": "/qty", "value": 1}]')
+    await retention.index(ctx.database, 8 << 20)
 
-    assert await closing.erase(desk, await choose(search="zanzibar"), "on request") == {
+    assert await closing.erase(ctx, await choose(search="zanzibar"), "on request") == {
         "erased": 1,
         "skipped": 0,
     }
@@ -140,27 +138,27 @@ async def test_erase_leaves_the_record_and_no_trace_of_the_payload(park, desk, c
     stored = repr([sql(f"select * from gateway.{table['tablename']}") for table in tables])
     assert "zanzibar" not in stored
     assert EMAIL not in stored
-    shown = await parked.show(desk, id)
+    shown = await parked.show(ctx, id)
     assert (shown["state"], shown["body"], shown["message_id"]) == ("discarded", None, "m1")
-    assert [entry["action"] for entry in await trail.entries(desk, subject=id)] == ["erase", "edit"]
+    assert [entry["action"] for entry in await audit_trail.entries(ctx, subject=id)] == ["erase", "edit"]
     with pytest.raises(Conflict):
-        await parked.raw(desk, id)
-    assert await closing.discard(desk, await choose(ids=[id, kept])) == {"discarded": 1, "skipped": 1}
+        await parked.raw(ctx, id)
+    assert await closing.discard(ctx, await choose(ids=[id, kept])) == {"discarded": 1, "skipped": 1}
 
 
-async def test_an_export_round_trips_and_a_damaged_line_is_named(park, desk, choose, database_url):
+async def test_an_export_round_trips_and_a_damaged_line_is_named(park, ctx, choose, database_url):
     why = failure(response=Response(422, {"a": "b"}, b"\xff"))
     ids = await park(
         failed({"email": EMAIL}, why, message_id="\udcff", headers={"h": b"\0"}),
         *(failed(bytes([n])) for n in range(3)),
         sensitive=SENSITIVE,
     )
-    await closing.discard(desk, await choose(ids=ids[3:]), "a test order")
+    await closing.discard(ctx, await choose(ids=ids[3:]), "a test order")
     lines = b"".join(
-        [data async for _, data in exports.export_lines(desk, await choose(state="all"))]
+        [data async for _, data in exports.export_lines(ctx, await choose(state="all"))]
     ).splitlines()
 
-    other = replace(desk, database=Database(database_url, "elsewhere", timeout=60))
+    other = replace(ctx, database=Database(database_url, "elsewhere", timeout=60))
     await migrate(other.database)
     later = lines[2].replace(b'"version":1', b'"version":2')
     report = await exports.import_lines(
@@ -170,18 +168,18 @@ async def test_an_export_round_trips_and_a_damaged_line_is_named(park, desk, cho
     report = await exports.import_lines(other, lines)
     assert (report["imported"], report["already_there"]) == (3, 1)
     for id in ids:
-        here, there = await parked.show(desk, id), await parked.show(other, id)
+        here, there = await parked.show(ctx, id), await parked.show(other, id)
         assert there["history"].pop()["action"] == "import"
         assert {**here, "closed_at": 0, "version": 0} == {**there, "closed_at": 0, "version": 0}
-        assert await parked.raw(desk, id) == await parked.raw(other, id)
-    assert (await trail.entries(desk, action="export", subject=ids[1]))[0]["detail"]["count"] == 4
+        assert await parked.raw(ctx, id) == await parked.raw(other, id)
+    assert (await audit_trail.entries(ctx, action="export", subject=ids[1]))[0]["detail"]["count"] == 4
     await other.database.close()
 
 
-async def test_a_csv_report_is_masked_and_holds_no_formula(park, desk, choose):
+async def test_a_csv_report_is_masked_and_holds_no_formula(park, ctx, choose):
     envelope = failed({"email": EMAIL}, failure(detail=EMAIL), business_id="=1+1", message_id=' @x,"\n')
     await park(envelope, sensitive=SENSITIVE)
-    data = b"".join([data async for _, data in exports.export_csv(desk, await choose())])
+    data = b"".join([data async for _, data in exports.export_csv(ctx, await choose())])
     [row] = csv.DictReader(io.StringIO(data.decode("utf-8-sig")))
     assert (row["business_id"], row["message_id"]) == ("'=1+1", "' @x,\"\n")
     assert EMAIL.encode() not in jsontext.dumps(row)

@@ -13,22 +13,22 @@ def copy(deliveries=0):
     return failed({"n": 1}, message_id="m", deliveries=deliveries, headers=headers)
 
 
-async def test_copies_of_one_envelope_are_one_row_even_once_it_is_closed(park, listed, desk, choose):
+async def test_copies_of_one_envelope_are_one_row_even_once_it_is_closed(park, listed, ctx, choose):
     envelope = failed({"n": 1}, id="a" * 32)
     await park(envelope, replace(envelope))
-    await closing.discard(desk, await choose())
+    await closing.discard(ctx, await choose())
     await park(replace(envelope))
     assert await listed("state", state="all") == ["discarded"]
 
 
-async def test_identical_messages_stay_apart_and_each_absorbs_its_own_redelivery(park, listed, desk):
+async def test_identical_messages_stay_apart_and_each_absorbs_its_own_redelivery(park, listed, ctx):
     ids = await park(copy(), copy())
     redelivered = [copy(1), copy(1)]
     await park(*redelivered)
     await park(*redelivered)
     await park(copy(2))
     assert await listed() == ids
-    assert "merged" in [entry["action"] for entry in (await parked.show(desk, ids[0]))["history"]]
+    assert "merged" in [entry["action"] for entry in (await parked.show(ctx, ids[0]))["history"]]
 
     third = await park(copy(1))
     assert await listed() == ids + third
@@ -50,16 +50,16 @@ async def test_a_bad_row_fails_alone(database, listed):
     assert await listed("route") == ["orders", "gone"]
 
 
-async def test_counts_follow_every_change(park, desk, database, choose):
+async def test_counts_follow_every_change(park, ctx, database, choose):
     errors = [failure(error=f"item {n} of order {n * 977} took 1.{n}s") for n in range(6)]
     ids = await park(*(failed({"n": n}, why) for n, why in enumerate(errors)), failed({}, route="other"))
-    await parked.show(desk, ids[0])
-    await closing.discard(desk, await choose(ids=ids[1:3]))
+    await parked.show(ctx, ids[0])
+    await closing.discard(ctx, await choose(ids=ids[1:3]))
     for _ in range(2):
         counts = await parked_by_route(database)
         assert {route: count[:2] for route, count in counts.items()} == {"orders": (4, 3), "other": (1, 1)}
         await fold_counts(database)
-    largest, _ = await parked.groups(desk, await choose())
+    largest, _ = await parked.groups(ctx, await choose())
     assert (largest["count"], largest["error"]) == (4, "item # of order # took #s")
     assert largest["sample"]["id"] == ids[5]
     assert "replay" in largest["action"]

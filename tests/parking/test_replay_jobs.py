@@ -65,18 +65,18 @@ def fill(park):
 
 
 @pytest.fixture
-def start(desk, choose):
+def start(ctx, choose):
     async def start(given=None, **options):
-        return await jobs.start(desk, await jobs.plan(desk, await choose(**given or {})), **options)
+        return await jobs.start(ctx, await jobs.plan(ctx, await choose(**given or {})), **options)
 
     return start
 
 
 @pytest.fixture
-def ended(desk):
+def ended(ctx):
     async def ended(job):
         async def over():
-            now = await jobs.get(desk, job["id"])
+            now = await jobs.get(ctx, job["id"])
             return now["finished_at"] and now
 
         now = await eventually(over)
@@ -85,7 +85,7 @@ def ended(desk):
     return ended
 
 
-async def test_each_message_gets_one_try_and_a_held_one_spends_nothing(fill, worker, start, ended, desk):
+async def test_each_message_gets_one_try_and_a_held_one_spends_nothing(fill, worker, start, ended, ctx):
     ids = await fill(4, maybe_sent=True, parts_done=[0], pending_reply=b"r")
 
     def answer(n, envelope):
@@ -98,20 +98,20 @@ async def test_each_message_gets_one_try_and_a_held_one_spends_nothing(fill, wor
     job = await start()
     assert await ended(job) == ("done", 3, 1, 0)
     assert Counter(running.tried) == {0: 1, 1: 1, 2: 3, 3: 1}
-    shown = [await parked.show(desk, id) for id in ids]
+    shown = [await parked.show(ctx, id) for id in ids]
     assert [(each["state"], each["attempts"]) for each in shown[1:3]] == [("parked", 2), ("resolved", 2)]
     assert (shown[1]["code"], shown[2]["history"][-1]["actor"]) == ("503", "ann")
-    assert [cause["code"] for cause in await jobs.failures(desk, job["id"])] == ["503"]
+    assert [cause["code"] for cause in await jobs.failures(ctx, job["id"])] == ["503"]
     assert await ended(await start({"ids": ids[:1]})) == ("done", 0, 0, 1)
 
 
-async def test_overlapping_jobs_on_two_workers_send_each_message_once(fill, worker, start, ended, desk):
+async def test_overlapping_jobs_on_two_workers_send_each_message_once(fill, worker, start, ended, ctx):
     await fill(1200)
     made = [await start() for _ in range(3)]
     workers = [worker(), worker()]
     assert sum([(await ended(job))[1] for job in made]) == 1200
     assert sorted(workers[0].tried + workers[1].tried) == list(range(1200))
-    assert all(job["succeeded"] for job in await jobs.recent(desk))
+    assert all(job["succeeded"] for job in await jobs.recent(ctx))
 
 
 async def test_a_canary_or_mass_failure_stops_the_job(fill, worker, start, ended, listed):
@@ -130,13 +130,13 @@ async def test_a_canary_or_mass_failure_stops_the_job(fill, worker, start, ended
 
 
 async def test_a_bulk_replay_leaves_out_what_is_in_doubt_or_has_changed(
-    park, worker, start, ended, desk, choose
+    park, worker, start, ended, ctx, choose
 ):
     doubt = failure("unknown_outcome", "timeout", "no answer")
     ids = await park(*(parking.failed({"n": n}, doubt if n == 0 else None) for n in range(3)))
-    assert (await jobs.plan(desk, await choose())).left_out == 1
+    assert (await jobs.plan(ctx, await choose())).left_out == 1
     job = await start()
-    await closing.discard(desk, await choose(ids=ids[1:2]))
+    await closing.discard(ctx, await choose(ids=ids[1:2]))
     running = worker()
     assert await ended(job) == ("done", 1, 0, 1)
     await ended(await start({"category": ["unknown_outcome"]}))
@@ -153,7 +153,7 @@ async def test_a_pace_is_never_exceeded(fill, worker, start, ended):
     assert len(times) == 6
 
 
-async def test_a_cancel_or_a_drain_settles_what_has_begun(fill, worker, start, ended, desk, listed):
+async def test_a_cancel_or_a_drain_settles_what_has_begun(fill, worker, start, ended, ctx, listed):
     await fill(40)
     first = worker(hold=True, concurrency=2)
     job = await start()
@@ -165,12 +165,12 @@ async def test_a_cancel_or_a_drain_settles_what_has_begun(fill, worker, start, e
 
     second = worker(hold=True, concurrency=2, to=UNSAFE)
     await eventually(lambda: len(second.tried) == 2)
-    await jobs.cancel(desk, job["id"])
+    await jobs.cancel(ctx, job["id"])
     second.go.set()
     assert await ended(job) == ("cancelled", 4, 0, 0)
     assert len(await listed()) == 36
     with pytest.raises(Conflict):
-        await jobs.cancel(desk, job["id"])
+        await jobs.cancel(ctx, job["id"])
 
 
 @pytest.mark.parametrize(("keys", "doubtful"), [({}, 0), ({"to": UNSAFE}, 2)])

@@ -95,7 +95,7 @@ def test_who_gets_in(shop, project):
 
 
 def test_a_session_ends_on_time_and_cannot_be_lengthened():
-    holder = access.Holder("on-call", True, "0123456789abcdef")
+    holder = access.Token("on-call", True, "0123456789abcdef")
     opened = holder.open_session(until=1000)
     assert access.by_session([holder], opened, now=999) is holder
     assert access.by_session([holder], opened, now=1000) is None

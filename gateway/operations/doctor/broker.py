@@ -81,7 +81,7 @@ async def _publish_to_nobody(broker: Broker) -> Failure | None:
 async def _permissions(project: Project, broker: Broker) -> AsyncIterator[Finding]:
     lacking: dict[str, list[str]] = {right: [] for right in _RIGHTS}
     for right, name in await _needs(project, broker):
-        if not await broker.topology.may(right, name):
+        if not await broker.probes.may(right, name):
             lacking[right].append(name)
     failure = await _publish_to_nobody(broker)
     if failure and failure.category is Category.AUTH:

@@ -12,7 +12,7 @@ from gateway.web import lookups
 from gateway.web.console.diff import changes
 from gateway.web.console.pages import form_of, go_to, page
 from gateway.web.inputs import Edit
-from gateway.web.visit import Anyone, Operator, Visit, status_of
+from gateway.web.user import Anyone, Operator, User, status_of
 
 router = APIRouter(prefix="/parked/{id}")
 
@@ -26,18 +26,18 @@ def _edited_since_tried(message: Json) -> bool:
 
 
 @router.get("")
-async def show(visit: Anyone, id: str) -> Response:
-    message = await parked.show(visit.desk, id)
-    return await page(visit, "message.html", message=message, edited=_edited_since_tried(message))
+async def show(user: Anyone, id: str) -> Response:
+    message = await parked.show(user.ctx, id)
+    return await page(user, "message.html", message=message, edited=_edited_since_tried(message))
 
 
 @router.post("/raw")
-async def raw(visit: Operator, id: str) -> Response:
-    return await lookups.raw_file(visit, id)
+async def raw(user: Operator, id: str) -> Response:
+    return await lookups.raw_file(user, id)
 
 
-async def _editor(visit: Visit, id: str, text: str | None, status: int = 200, **values: Any) -> Response:
-    message = await parked.show(visit.desk, id)
+async def _editor(user: User, id: str, text: str | None, status: int = 200, **values: Any) -> Response:
+    message = await parked.show(user.ctx, id)
     if message["state"] != "parked":
         raise Conflict(f"`{message['id']}` is {message['state']}, and only a parked message can be edited")
     stored = edits.editable_text(message)
@@ -46,7 +46,7 @@ async def _editor(visit: Visit, id: str, text: str | None, status: int = 200, **
     text = stored if text is None else text
     values = {"version": message["version"], "reason": "", "can_force": False, **values}
     return await page(
-        visit,
+        user,
         "edit.html",
         status,
         message=message,
@@ -58,33 +58,33 @@ async def _editor(visit: Visit, id: str, text: str | None, status: int = 200, **
 
 
 @router.get("/edit")
-async def editor(visit: Operator, id: str) -> Response:
-    return await _editor(visit, id, None)
+async def editor(user: Operator, id: str) -> Response:
+    return await _editor(user, id, None)
 
 
 @router.post("/edit")
-async def edit(visit: Operator, id: str) -> Response:
-    form = form_of(visit.request)
+async def edit(user: Operator, id: str) -> Response:
+    form = form_of(user.request)
     asked, text = Edit.from_form(form), form.get("body", "")
     kept: Json = {"version": asked.version, "reason": asked.reason}
     if "compare" in form:
-        return await _editor(visit, id, text, **kept)
-    before = await parked.show(visit.desk, id)
+        return await _editor(user, id, text, **kept)
+    before = await parked.show(user.ctx, id)
     # A browser sends every line's end as CR LF, whatever it was given.
     if "\r\n" not in edits.editable_text(before):
         text = text.replace("\r\n", "\n")
     try:
         after = await edits.edit(
-            visit.desk, visit.backend.pipelines(), id, body=text.encode(), **asked.model_dump()
+            user.ctx, user.backend.pipelines(), id, body=text.encode(), **asked.model_dump()
         )
     except Conflict:
         said = (
             "this message changed while you edited it, so nothing was saved. "
             "The changes below are now against its new body: save again if you still mean them"
         )
-        return await _editor(visit, id, text, 409, error=said, reason=asked.reason)
+        return await _editor(user, id, text, 409, error=said, reason=asked.reason)
     except InvalidInput as error:
         can_force = isinstance(error, edits.StillFails)
-        return await _editor(visit, id, text, status_of(error), error=str(error), can_force=can_force, **kept)
+        return await _editor(user, id, text, status_of(error), error=str(error), can_force=can_force, **kept)
     same = after["revision"] == before["revision"]
     return go_to(f"/parked/{after['id']}", "nothing was changed" if same else "saved; the original is kept")

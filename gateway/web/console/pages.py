@@ -17,7 +17,7 @@ from gateway.web.console import bodies, charts, wording
 from gateway.web.console.next_steps import next_step
 from gateway.web.console.static_files import static_url
 from gateway.web.inputs import Filters
-from gateway.web.visit import Visit
+from gateway.web.user import User
 
 _NOTICE = "gateway.notice"
 
@@ -43,14 +43,14 @@ _templates.globals.update(
 
 
 async def _render(request: Request, template: str, status: int, values: dict[str, Any]) -> Response:
-    visit = request.state.visit
+    user = request.state.user
     # A page that refreshes itself must not use up the notice that another is about to show.
     notice = "" if "x-refresh" in request.headers else unquote(request.cookies.get(_NOTICE, ""))
     frame = {
         "project": request.state.backend.project().settings.namespace,
-        "holder": visit and visit.holder.name,
-        "operator": bool(visit and visit.holder.operator),
-        "csrf": visit.csrf if visit else "",
+        "holder": user and user.token.name,
+        "operator": bool(user and user.token.operator),
+        "csrf": user.csrf if user else "",
         "here": f"{request.url.path}?{request.url.query}".removesuffix("?"),
         "notice": notice,
         "badges": {},
@@ -64,16 +64,16 @@ async def _render(request: Request, template: str, status: int, values: dict[str
     return response
 
 
-async def page(visit: Visit, template: str, status: int = 200, /, **values: Any) -> Response:
+async def page(user: User, template: str, status: int = 200, /, **values: Any) -> Response:
     badges = {
-        "parked": await filters.count(visit.desk, await filters.select(visit.desk, filters.Filter())),
-        "incidents": len(await incidents.list_incidents(visit.database, "open", 100)),
+        "parked": await filters.count(user.ctx, await filters.select(user.ctx, filters.Filter())),
+        "incidents": len(await incidents.list_incidents(user.database, "open", 100)),
     }
-    return await _render(visit.request, template, status, {"badges": badges, **values})
+    return await _render(user.request, template, status, {"badges": badges, **values})
 
 
 async def login_page(request: Request, status: int, error: str | None, then: str) -> Response:
-    closed = not access.holders(request.state.backend.project().settings.api)
+    closed = not access.tokens(request.state.backend.project().settings.api)
     return await _render(request, "login.html", status, {"error": error, "closed": closed, "then": then})
 
 
@@ -84,7 +84,7 @@ async def problem_page(request: Request, status: int, error: str) -> Response:
         return await login_page(
             request, 401, error, f"{request.url.path}?{request.url.query}" if reading else "/"
         )
-    workers = request.state.backend.conditions() if status == 503 and request.state.visit else []
+    workers = request.state.backend.conditions() if status == 503 and request.state.user else []
     states = {name: route for worker in workers for name, route in worker.routes.items()}
     values = {"status": status, "error": error, "states": states, "again": request.method == "GET"}
     return await _render(request, "problem.html", status, values)

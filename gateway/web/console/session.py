@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from gateway.web import access
 from gateway.web.console.pages import form_of, go_to, login_page
-from gateway.web.visit import Anyone, cookie_name
+from gateway.web.user import Anyone, cookie_name
 
 router = APIRouter()
 
@@ -18,7 +18,7 @@ async def login(request: Request) -> Response:
     api, then = project.settings.api, form.get("then", "/")
     if "token" not in form:
         return await login_page(request, 200, None, then)
-    if (holder := access.by_token(access.holders(api), form["token"])) is None:
+    if (holder := access.by_secret(access.tokens(api), form["token"])) is None:
         return await login_page(request, 401, "that token is not one of this gateway's", then)
     response = go_to(then)
     response.set_cookie(
@@ -33,7 +33,7 @@ async def login(request: Request) -> Response:
 
 
 @router.post("/logout")
-async def logout(visit: Anyone) -> Response:
+async def logout(user: Anyone) -> Response:
     response = go_to("/login")
-    response.delete_cookie(cookie_name(visit.project))
+    response.delete_cookie(cookie_name(user.project))
     return response

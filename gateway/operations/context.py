@@ -19,21 +19,21 @@ T = TypeVar("T")
 _aside = ThreadPoolExecutor(1, "views")
 
 
-async def viewed(viewer: Viewer, rows: Iterable[Row], take: Callable[[View], T]) -> list[T]:
+async def map_views(viewer: Viewer, rows: Iterable[Row], take: Callable[[View], T]) -> list[T]:
     """Decodes and masks off the event loop, which the console shares with the routes."""
     loop = asyncio.get_running_loop()
     return await loop.run_in_executor(_aside, lambda: [take(viewer.view(row)) for row in rows])
 
 
 @dataclass(frozen=True)
-class Desk:
+class OperatorContext:
     database: Database
     actor: str  # for the audit trail
     sensitive: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by route, in the project's files
     max_body: int = 8 << 20
 
     @classmethod
-    def of(cls, database: Database, actor: str, project: "Project") -> "Desk":
+    def of(cls, database: Database, actor: str, project: "Project") -> "OperatorContext":
         sensitive = {name: route.sensitive for name, route in project.routes.items()}
         return cls(database, actor, sensitive, project.settings.limits.max_body)
 

@@ -18,7 +18,7 @@ from gateway.web import access
 from gateway.web.api.answers import answer
 from gateway.web.backend import Backend
 from gateway.web.console.pages import problem_page
-from gateway.web.visit import Visit, cookie_name, status_of
+from gateway.web.user import User, cookie_name, status_of
 
 log = structlog.get_logger()
 
@@ -50,14 +50,14 @@ async def refusal(request: Request, status: int, error: str) -> Response:
     return response
 
 
-class Gate:
+class AccessMiddleware:
     def __init__(self, app: ASGIApp, backend: Backend) -> None:
         self._app = app
         self._backend = backend
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        request.state.backend, request.state.visit = self._backend, None
+        request.state.backend, request.state.user = self._backend, None
         started = False
         unread: list[Message] = []
 
@@ -88,16 +88,16 @@ class Gate:
     async def _admit(self, request: Request) -> bytes:
         """Gives the request's body."""
         path, reading = request.scope["path"], request.method in _READING
-        visit = None
+        user = None
         if path != "/login" and not path.startswith("/static/"):
-            visit = request.state.visit = self._identify(request)
+            user = request.state.user = self._identify(request)
         if reading:
             return b""
         if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
             raise HTTPException(403, "the request came from another site, so nothing was done")
-        if visit and path != "/logout":
-            visit.require_operator()
-        body = await _read(request, self._limit(path) if visit else 16384)
+        if user and path != "/logout":
+            user.require_operator()
+        body = await _read(request, self._limit(path) if user else 16384)
         if _is_api(request):
             if request.method == "POST" and (name := next(iter(request.query_params), None)):
                 raise HTTPException(400, f"{name[:80]}: a POST takes it in its JSON body, not in the query")
@@ -107,25 +107,25 @@ class Gate:
         if body.count(b"&") > 5000:
             raise HTTPException(413, "the form has more than 5,000 fields")
         form = request.state.form = QueryParams(body)
-        if visit and visit.csrf and not access.same(form.get("csrf", ""), visit.csrf):
+        if user and user.csrf and not access.same(form.get("csrf", ""), user.csrf):
             raise HTTPException(
                 403, "the form is not from this sign-in, so nothing was done: reload its page"
             )
         return body
 
-    def _identify(self, request: Request) -> Visit:
+    def _identify(self, request: Request) -> User:
         project = self._backend.project()
-        if not (known := access.holders(project.settings.api)):
+        if not (known := access.tokens(project.settings.api)):
             raise HTTPException(401, access.NO_TOKENS)
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and (holder := access.by_token(known, token)):
-            return Visit(request, self._backend, holder, "")
+        if scheme.lower() == "bearer" and (holder := access.by_secret(known, token)):
+            return User(request, self._backend, holder, "")
         # The API takes no cookie, so no link on another site can make it act.
         if _is_api(request) and request.scope["path"] != OPENAPI:
             raise HTTPException(401, "send a valid token, as `Authorization: Bearer TOKEN`")
         session = request.cookies.get(cookie_name(project), "")
         if holder := access.by_session(known, session, time.time()):
-            return Visit(request, self._backend, holder, holder.csrf(session))
+            return User(request, self._backend, holder, holder.csrf(session))
         raise HTTPException(401, "your session has ended" if session else "sign in to go on")
 
     def _limit(self, path: str) -> int:

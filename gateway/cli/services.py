@@ -15,7 +15,7 @@ from gateway.core.errors import InvalidInput
 
 if TYPE_CHECKING:
     from gateway.broker import Broker
-    from gateway.operations.desk import Desk
+    from gateway.operations.context import OperatorContext
     from gateway.pipeline import Pipeline
 
 T = TypeVar("T")
@@ -68,10 +68,10 @@ def filtered(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def at_desk(project: Path, work: Callable[["Desk"], Awaitable[T]]) -> T:
+def with_store(project: Path, work: Callable[["OperatorContext"], Awaitable[T]]) -> T:
     from gateway.config import service_urls
     from gateway.config.glance import glance
-    from gateway.operations.desk import Desk
+    from gateway.operations.context import OperatorContext
     from gateway.store import Database, migrate
     from gateway.store.audit import local_actor
     from gateway.store.database import NotMigrated
@@ -80,9 +80,9 @@ def at_desk(project: Path, work: Callable[["Desk"], Awaitable[T]]) -> T:
 
     async def run() -> T:
         database = Database(service_urls(project).database, namespace)
-        desk = Desk(database, local_actor(), sensitive, max_body)
+        ctx = OperatorContext(database, local_actor(), sensitive, max_body)
         try:
-            return await work(desk)
+            return await work(ctx)
         except NotMigrated:
             # In the wrong folder, an empty store of the default namespace would look like good news.
             if not (project / "routes").is_dir():
@@ -92,7 +92,7 @@ def at_desk(project: Path, work: Callable[["Desk"], Awaitable[T]]) -> T:
                 ) from None
             await migrate(database)
             say(f"note: made the tables of the namespace `{namespace}` in PostgreSQL at {database.address}.")
-            return await work(desk)
+            return await work(ctx)
         finally:
             await database.close()
 

@@ -10,7 +10,7 @@ from gateway.core.envelope import Envelope
 from gateway.core.errors import InvalidInput, NotFound
 from gateway.core.jsontext import showable
 from gateway.operations.closing import Progress, record
-from gateway.operations.desk import Desk
+from gateway.operations.context import OperatorContext
 from gateway.store import ParkingWriter
 from gateway.views import Json
 
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 _BATCH, _BATCH_BYTES = 200, 4 << 20
 
 
-async def adopt(
-    desk: Desk,
+async def import_queue(
+    ctx: OperatorContext,
     broker: Broker,
     pipelines: "Mapping[str, Pipeline]",
     queue: str,
@@ -33,13 +33,13 @@ async def adopt(
     readers = {each.from_.queue: name for name, each in routes.items() if each.from_.queue}
     if route is not None and route not in routes:
         raise NotFound(f"route: there is no `{route}`. Choose from: {', '.join(routes)}")
-    if queue in readers or queue.startswith(f"{desk.database.namespace}."):
+    if queue in readers or queue.startswith(f"{ctx.database.namespace}."):
         raise InvalidInput(f"`{queue}` is a queue that the gateway reads itself, not a dead-letter queue")
     # What arrives meanwhile is for the next run, so that this one ends.
-    left = (await broker.depths([queue]))[queue]
+    left = await broker.topology.depth(queue)
     if left is None:
         raise NotFound(f"RabbitMQ has no queue `{queue}`")
-    await desk.database.check_writable()
+    await ctx.database.check_writable()
 
     def route_of(died_in: str) -> str:
         if name := route or readers.get(died_in):
@@ -61,7 +61,7 @@ async def adopt(
         pipelines[envelope.route].identify(envelope)
         return envelope
 
-    writer = ParkingWriter(desk.database, routes)
+    writer = ParkingWriter(ctx.database, routes)
     done = 0
     inbox = await broker.inbox(queue)
     try:
@@ -75,9 +75,9 @@ async def adopt(
                     deliveries.append(delivery)
                     size += len(delivery.body)
             envelopes = list(map(envelope_of, deliveries))
-            async with desk.database.transaction(60) as connection:
+            async with ctx.database.transaction(60) as connection:
                 ids = await writer.park_on(connection, envelopes)
-                await record(desk, connection, "import", ids, queue=showable(queue))
+                await record(ctx, connection, "import", ids, queue=showable(queue))
             for delivery in deliveries:
                 inbox.ack(delivery)
             done += len(deliveries)

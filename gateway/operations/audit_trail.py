@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from gateway.core import jsontext
 from gateway.core.errors import InvalidInput, NotFound
-from gateway.operations.desk import Desk
+from gateway.operations.context import OperatorContext
 from gateway.operations.filters import full_ids, read_time
 from gateway.store.selection import SLOW
 from gateway.views import Json, iso
@@ -20,7 +20,7 @@ ORDER BY id DESC LIMIT $6
 
 
 async def entries(
-    desk: Desk,
+    ctx: OperatorContext,
     *,
     action: str | None = None,
     actor: str | None = None,
@@ -37,7 +37,7 @@ async def entries(
     start = datetime.fromtimestamp(max(read_time("since", since), 0), UTC) if since else None
     if subject:
         with suppress(NotFound):  # lists show the start of an id
-            [subject] = await full_ids(desk, [subject])
+            [subject] = await full_ids(ctx, [subject])
     texts = (text and jsontext.showable(text) for text in (action, actor, subject))
-    rows = await desk.database.fetch(_ENTRIES, *texts, start, before, limit, timeout=SLOW)
+    rows = await ctx.database.fetch(_ENTRIES, *texts, start, before, limit, timeout=SLOW)
     return [{**row, "at": iso(row["at"]), "detail": jsontext.loads(row["detail"])} for row in rows]

@@ -9,10 +9,10 @@ from starlette.exceptions import HTTPException
 
 from gateway.config import Project
 from gateway.core.errors import Conflict, GatewayError, InvalidInput, NotFound, Unreachable
-from gateway.operations.desk import Desk
+from gateway.operations.context import OperatorContext
 from gateway.operations.edits import StillFails
 from gateway.store import Database
-from gateway.web.access import Holder
+from gateway.web.access import Token
 from gateway.web.backend import Backend
 
 _STATUSES = ((NotFound, 404), (Conflict, 409), (StillFails, 422), (InvalidInput, 400), (Unreachable, 503))
@@ -28,10 +28,10 @@ def cookie_name(project: Project) -> str:
 
 
 @dataclass
-class Visit:
+class User:
     request: Request
     backend: Backend
-    holder: Holder
+    token: Token
     csrf: str  # empty without a session
 
     @cached_property
@@ -43,24 +43,24 @@ class Visit:
         return self.backend.database
 
     @cached_property
-    def desk(self) -> Desk:
-        return Desk.of(self.database, self.holder.name, self.project)
+    def ctx(self) -> OperatorContext:
+        return OperatorContext.of(self.database, self.token.name, self.project)
 
     def require_operator(self) -> None:
-        if not self.holder.operator:
-            raise HTTPException(403, f"the token `{self.holder.name}` is read-only; this needs an operator's")
+        if not self.token.operator:
+            raise HTTPException(403, f"the token `{self.token.name}` is read-only; this needs an operator's")
 
 
-async def _anyone(request: Request) -> Visit:
-    visit: Visit = request.state.visit
-    return visit
+async def _anyone(request: Request) -> User:
+    user: User = request.state.user
+    return user
 
 
-async def _operator(request: Request) -> Visit:
-    visit = await _anyone(request)
-    visit.require_operator()
-    return visit
+async def _operator(request: Request) -> User:
+    user = await _anyone(request)
+    user.require_operator()
+    return user
 
 
-Anyone = Annotated[Visit, Depends(_anyone)]
-Operator = Annotated[Visit, Depends(_operator)]
+Anyone = Annotated[User, Depends(_anyone)]
+Operator = Annotated[User, Depends(_operator)]
