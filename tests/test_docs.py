@@ -16,7 +16,7 @@ from gateway.cli.reference import page
 from gateway.config.models.route import Route
 from gateway.config.models.settings import Settings
 from gateway.config.models.targets import HttpTarget
-from gateway.config.reading import read_model
+from gateway.config.reading import Reader
 from gateway.dev.process import Process
 from gateway.dev.services import scratch_folder
 from gateway.pipeline.testing.cases import CaseFile
@@ -63,7 +63,9 @@ def test_its_yaml_loads(path, tmp_path):
             (tmp_path / named).write_text("<a/>" if named.endswith("xml") else "{}")
         model, data = whole(fragment)
         yaml.dump(data, file)
-        assert list(map(str, read_model(model, file, tmp_path, lenient=True)[1])) == []
+        reader = Reader(tmp_path, lenient=True)
+        reader.build(model, reader.keys(file))
+        assert list(map(str, reader.problems)) == []
 
 
 @each_page

@@ -158,11 +158,11 @@ def send_test(
     as_json: AsJson = False,
 ) -> None:
     """Send a test alert to each channel, whatever its min_level."""
-    from gateway.config.alerting import load_alerts
+    from gateway.config import load_settings
     from gateway.operations.incidents import send_test_alert
 
-    namespace, alerts = load_alerts(project)
-    results = run_async(send_test_alert(alerts, namespace, channels or [], level.value))
+    settings = load_settings(project, only=("namespace", "alerts"))
+    results = run_async(send_test_alert(settings.alerts, settings.namespace, channels or [], level.value))
     if as_json:
         print_json(results)
     else:

@@ -70,13 +70,13 @@ def filtered(command: Callable[..., None]) -> Callable[..., None]:
 
 def with_store(project: Path, work: Callable[["OperatorContext"], Awaitable[T]]) -> T:
     from gateway.config import service_urls
-    from gateway.config.glance import glance
+    from gateway.config.store_settings import read_store_settings
     from gateway.operations.context import OperatorContext
     from gateway.store import Database, migrate
     from gateway.store.audit import local_actor
     from gateway.store.database import NotMigrated
 
-    namespace, max_body, sensitive = glance(project)
+    namespace, max_body, sensitive = read_store_settings(project)
 
     async def run() -> T:
         database = Database(service_urls(project).database, namespace)
@@ -102,11 +102,11 @@ def with_store(project: Path, work: Callable[["OperatorContext"], Awaitable[T]])
 def broker_of(project: Path) -> "Broker":
     from gateway.broker import Broker
     from gateway.config import service_urls
-    from gateway.config.glance import glance
+    from gateway.config.store_settings import read_store_settings
     from gateway.telemetry.logs import configure_logging
 
     configure_logging()  # or what a connection logs would land among the data on stdout
-    return Broker(service_urls(project).amqp, glance(project).namespace)
+    return Broker(service_urls(project).amqp, read_store_settings(project).namespace)
 
 
 @asynccontextmanager

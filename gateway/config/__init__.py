@@ -11,7 +11,7 @@ from gateway.config.services import ServiceUrls, service_urls
 
 if TYPE_CHECKING:
     from gateway.config.project import Project, load_project, read_project
-    from gateway.config.settings import load_settings
+    from gateway.config.reading import load_settings
 
 __all__ = [
     "Problem",
@@ -28,5 +28,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(name)
-    module = "settings" if name == "load_settings" else "project"
+    module = "reading" if name == "load_settings" else "project"
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)

@@ -1,31 +1,12 @@
 """A project's alert settings, as the decisions take them."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gateway.config.models.alerts import AlertRules, Alerts
-from gateway.config.models.settings import Settings
-from gateway.config.problems import Problem, ProjectInvalid
-from gateway.config.reading import build_model, read_keys
-from gateway.config.settings import project_root, settings_file
 from gateway.core.alerting.terms import Listener, Profile, Rules
 
 if TYPE_CHECKING:
     from gateway.config import Project
-
-
-def load_alerts(directory: Path) -> tuple[str, Alerts]:
-    """The namespace and `alerts` alone, so that trying a channel needs none of the routes' secrets."""
-    root = project_root(directory)
-    problems: list[Problem] = []
-    settings: Settings | None = Settings()
-    if (path := settings_file(root, problems)) and (data := read_keys(path, root, problems)) is not None:
-        for key in Settings.model_fields.keys() - {"namespace", "alerts"}:
-            data.pop(key, None)
-        settings = build_model(Settings, data, root, problems)
-    if problems or settings is None:
-        raise ProjectInvalid(problems)
-    return settings.namespace, settings.alerts
 
 
 def rules_of(alerts: AlertRules, override: AlertRules | None = None) -> Rules:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from gateway.config.models.route import Branch, Route
 from gateway.config.models.settings import Settings
 from gateway.config.models.targets import AmqpTarget
+from gateway.config.names import ITEM_NAMES, TARGET_NAMES
 from gateway.config.problems import Problem
-from gateway.config.source_lint import shared_sources
-from gateway.config.uses import ITEM_NAMES, TARGET_NAMES, uses
+from gateway.config.uses import uses
 from gateway.core import properties
 from gateway.core.spelling import nearest
 
@@ -25,7 +25,7 @@ _ELSEWHERE = {
 
 def lint_routes(routes: list[Route], settings: Settings) -> Iterator[Problem]:
     yield from _shared(routes)
-    yield from shared_sources(routes)
+    yield from _shared_sources(routes)
     for route in routes:
         yield from _names(route)
         yield from _queues(route, settings.namespace)
@@ -50,9 +50,23 @@ def _shared(routes: list[Route]) -> Iterator[Problem]:
             )
 
 
+def _shared_sources(routes: list[Route]) -> Iterator[Problem]:
+    owners: dict[object, Route] = {}
+    for route in routes:
+        source = route.from_
+        if (http := source.http) and (first := owners.setdefault(http.path, route)) is not route:
+            problem = f"the route `{first.name}` already takes the path `{http.path}`"
+            yield Problem.at(source.place_of("http"), problem, "give each route its own `path`")
+        if outbox := source.outbox:
+            table = outbox.url, outbox.table.removeprefix("public.")
+            if (first := owners.setdefault(table, route)) is not route:
+                problem = f"the route `{first.name}` already reads the outbox `{outbox.table}`"
+                mend = "give each route its own `table`, or have one route publish to an exchange"
+                yield Problem.at(source.place_of("outbox"), problem, mend)
+
+
 def _names(route: Route) -> Iterator[Problem]:
-    steps = [*route.steps, *(step for branch in route.to for step in branch.steps)]
-    looked_up = {step.enrich.into: "its `enrich` step must come earlier" for step in steps if step.enrich}
+    looked_up = dict.fromkeys(route.lookup_names, "its `enrich` step must come earlier")
     for path, known in uses(route):
         name, *fields = map(str, path.parts)
         if name not in known.names:
@@ -65,7 +79,7 @@ def _names(route: Route) -> Iterator[Problem]:
             yield Problem.at(path.place, message, nearest(fields[0], _FIELDS[name], "fields"))
 
 
-def is_own_queue(queue: str, namespace: str) -> bool:
+def _is_own_queue(queue: str, namespace: str) -> bool:
     ours = r"\.(parking|delay\.\d+ms|v\d+\..+|.+\.(retry|suspect))"
     return re.fullmatch(re.escape(namespace) + ours, queue) is not None
 
@@ -73,12 +87,12 @@ def is_own_queue(queue: str, namespace: str) -> bool:
 def _queues(route: Route, namespace: str) -> Iterator[Problem]:
     ours = "the queue `{}` is one that the gateway keeps for itself"
     mend = "use another name, or another `namespace` in gateway.yaml"
-    if (source := route.from_.queue) and is_own_queue(source, namespace):
+    if (source := route.from_.queue) and _is_own_queue(source, namespace):
         yield Problem.at(route.from_.place_of("queue"), ours.format(source), mend)
     for branch in route.to:
         for target in filter(None, (branch.amqp, branch.reply.amqp if branch.reply else None)):
             queue = target.fixed_queue
-            if queue and is_own_queue(queue, namespace):
+            if queue and _is_own_queue(queue, namespace):
                 yield Problem.at(target.place_of("queue"), ours.format(queue), mend)
             if queue and queue == source:
                 message = (

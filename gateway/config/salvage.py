@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from gateway.config.models.base import Loading
 from gateway.config.models.route import Route
 from gateway.config.reading import validate
 from gateway.config.yamlfile import Keys
@@ -29,7 +30,7 @@ def salvage(data: Keys, root: Path) -> Route | None:
     data.pop("criticality", None)
     for _ in _KEYS:
         try:
-            return validate(Route, data, root, lenient=True)
+            return validate(Route, data, Loading(root, lenient=True))
         except ValidationError as error:
             if not (location := error.errors()[0]["loc"]):
                 return None

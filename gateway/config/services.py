@@ -8,6 +8,8 @@ from pathlib import Path
 from gateway.core.errors import InvalidInput
 
 DEV_SERVICES = Path(".gateway/services.json")
+# The variables that name the services, each with its key in that file.
+SERVICE_VARIABLES = {"GATEWAY_AMQP_URL": "amqp_url", "GATEWAY_DATABASE_URL": "database_url"}
 
 
 @dataclass(frozen=True)
@@ -18,14 +20,19 @@ class ServiceUrls:
 
     @property
     def amqp(self) -> str:
-        return self._find("GATEWAY_AMQP_URL", "amqp_url", "amqp://user:password@host/")
+        return self._required("GATEWAY_AMQP_URL", "amqp://user:password@host/")
 
     @property
     def database(self) -> str:
-        return self._find("GATEWAY_DATABASE_URL", "database_url", "postgresql://user:password@host/database")
+        return self._required("GATEWAY_DATABASE_URL", "postgresql://user:password@host/database")
 
-    def _find(self, variable: str, key: str, example: str) -> str:
-        if url := os.environ.get(variable, "").strip() or _from_file(f"{variable}_FILE") or self._dev(key):
+    def find(self, variable: str) -> str:
+        """Empty if nothing names the service. Raises InvalidInput for a file that cannot be read."""
+        given = os.environ.get(variable, "").strip() or _from_file(f"{variable}_FILE")
+        return given or self._dev(SERVICE_VARIABLES[variable])
+
+    def _required(self, variable: str, example: str) -> str:
+        if url := self.find(variable):
             return url
         raise InvalidInput(
             f"{variable} is not set. Set it to a URL such as {example}, or start `gateway dev` here."

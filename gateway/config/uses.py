@@ -7,12 +7,9 @@ from pydantic import BaseModel
 
 from gateway.config.models.route import Branch, Route
 from gateway.config.models.steps import Step
+from gateway.config.names import ITEM_NAMES, MESSAGE_NAMES, TARGET_NAMES
 from gateway.expressions.fields import Compiled
 from gateway.expressions.source import Path
-
-MESSAGE_NAMES = ("body", "headers", "properties", "routing_key", "ids")
-TARGET_NAMES = ("idempotency_key", "degraded")
-ITEM_NAMES = ("item", "parent", "index")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from gateway.config.problems import Problem
+from gateway.config.services import SERVICE_VARIABLES, ServiceUrls
 from gateway.config.yamlfile import Unreadable
+from gateway.core.errors import InvalidInput
 from gateway.expressions.errors import Invalid
 from gateway.expressions.source import Text, marker
 
@@ -74,13 +76,23 @@ class Variables:
             mend = "write `${NAME}`, `${NAME:-default}` or `${file:PATH}`; for the plain text write `$${`"
             raise Invalid("a `${...}` that is neither a variable nor a file", mend)
         name, default = match.groups()
+        value = self._variable(name)
         if default is not None:
-            return self.env.get(name) or self._nested(default)
-        if name not in self.env:
+            return value or self._nested(default)
+        if value is None:
             raise _Unset(
                 f"the variable {name} is not set", f"set it, or give a default: `${{{name}:-value}}`"
             )
-        return self.env[name]
+        return value
+
+    def _variable(self, name: str) -> str | None:
+        """A service's URL is the one that the gateway itself would use, wherever that is given."""
+        if self.env.get(name) or name not in SERVICE_VARIABLES:
+            return self.env.get(name)
+        try:
+            return ServiceUrls(self.root).find(name) or None
+        except InvalidInput as error:
+            raise _Unset(str(error), "correct the path, or the file") from None
 
     def _nested(self, text: str) -> str:
         return "".join(written + (self._read(inner) if inner else "") for written, inner in _split(text))

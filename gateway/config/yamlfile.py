@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from gateway.config.problems import Problem, ProjectInvalid
+from gateway.config.yaml_mistakes import QUOTE_TEMPLATE, syntax_problem
 from gateway.expressions.source import Place, Text
 
 # Anchors that repeat each other can unfold a small file into billions of values.
@@ -25,12 +26,12 @@ _WORDS = {
     **dict.fromkeys(("false", "False", "FALSE"), False),
 }
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,999})(\.[0-9]+)?([eE][+-]?[0-9]{1,4})?").fullmatch
-_QUOTE_TEMPLATE = 'put the whole value in quotes, as in `id: "{{ body.id }}"`'
 
 
 class Keys(dict[str, Any]):
-    place: Place
-    key_places: dict[str, Place]
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.key_places: dict[str, Place] = {}
 
 
 class Items(list[Any]):
@@ -54,7 +55,7 @@ def read_yaml(path: Path, name: str, problems: list[Problem] | None = None) -> A
             reader.note(Place(name, line), "a second YAML document starts here", "give it a file of its own")
         value = reader.value(documents[0], reader.place(documents[0])) if documents else None
     except YAMLError as error:
-        raise ProjectInvalid([_syntax_problem(error, source, name)]) from None
+        raise ProjectInvalid([syntax_problem(error, source, name)]) from None
     except (RecursionError, OverflowError):
         mend = "look for an anchor that holds itself, or anchors that repeat each other"
         raise ProjectInvalid([Problem(name, 1, "the file unfolds too far", mend)]) from None
@@ -122,13 +123,12 @@ class _Reader:
         return Text(written, place, first_line=place.line + 1 if node.style == "|" else 0)
 
     def _keys(self, node: MappingNode, place: Place) -> Any:
-        keys = Keys()
-        keys.place, keys.key_places = place, {}
+        keys = Keys(place)
         own: dict[str, Place] = {}
         for key, value in node.value:
             at = self.place(key)
             if not isinstance(key, ScalarNode):
-                return self.note(at, "YAML reads an unquoted `{{ }}` as keys, not as text", _QUOTE_TEMPLATE)
+                return self.note(at, "YAML reads an unquoted `{{ }}` as keys, not as text", QUOTE_TEMPLATE)
             if key.value == "<<" and not key.style:
                 self._merge(keys, self.value(value, at), at)
             elif key.value in own:
@@ -150,41 +150,3 @@ class _Reader:
             for name in other:
                 keys.setdefault(name, other[name])
                 keys.key_places.setdefault(name, other.key_places[name])
-
-
-def _syntax_problem(error: YAMLError, source: str, name: str) -> Problem:
-    """Names the usual causes. The parser's own text quotes the file, which may hold a secret."""
-    if not isinstance(error, MarkedYAMLError) or not error.problem_mark:
-        line = source.count("\n", 0, getattr(error, "position", 0)) + 1
-        return Problem(name, line, "the file holds a control character", "remove it, and save as UTF-8")
-    lines = source.split("\n")
-    cause, context = str(error.problem), str(error.context)
-    at = min(error.problem_mark.line, len(lines) - 1)
-    opened = error.context_mark.line if error.context_mark else at
-    for number in (opened, at, max(at - 1, 0)):
-        if re.match(r"[ -]*([\w-]+:)?\u00a0", lines[number]):
-            return Problem(name, number + 1, "a non-breaking space", "replace it with an ordinary space")
-    if lines[at].startswith("```"):
-        return Problem(name, at + 1, "a Markdown code fence was copied with the YAML", "remove the ``` lines")
-    if "quoted scalar" in context:
-        if "escape" in cause:
-            return Problem(name, at + 1, "a backslash in double quotes starts an escape", "use single quotes")
-        return Problem(name, opened + 1, "a quote is opened here and never closed", "close it")
-    if "simple key" in context:
-        return Problem(name, opened + 1, "a key has no `: ` after it", "write `key: value`, with the space")
-    bare = re.sub(r"""(?<=[:,\[-] )("(\\.|[^"\\])*"|'[^']*')| #.*""", "", lines[at])
-    if "\t" in bare:
-        return Problem(name, at + 1, "a tab, where YAML takes only spaces", "replace it with spaces")
-    if "{{" in bare or "{%" in bare:
-        return Problem(name, at + 1, "YAML cannot read an unquoted `{{ }}`", _QUOTE_TEMPLATE)
-    if "${" in bare and "flow" in context:
-        mend = 'put the value in quotes, as in `{url: "${ERP_URL}"}`'
-        return Problem(name, at + 1, "inside `{ }` or `[ ]`, YAML cannot read an unquoted `${...}`", mend)
-    if "undefined alias" in cause:
-        mend = "define it above with `&name`, or quote a value that starts with `*`"
-        return Problem(name, at + 1, "an alias names no anchor", mend)
-    if "flow" in context:
-        mend = "close the bracket, and quote values that hold `,`, `: ` or brackets"
-        return Problem(name, opened + 1, "a `{` or `[` is not closed where YAML expects it", mend)
-    mend = "line it up with its neighbours, and quote a value that holds `: ` or starts with a symbol"
-    return Problem(name, at + 1, f"this is not valid YAML: {cause}", mend)

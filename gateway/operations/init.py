@@ -7,8 +7,8 @@ import unicodedata
 from pathlib import Path
 
 from gateway.config.editor import FILES, editor_schema
-from gateway.config.models.settings import LONGEST_NAMESPACE, is_reserved
-from gateway.config.project import route_files
+from gateway.config.files import route_files
+from gateway.config.namespace import LONGEST_NAMESPACE, is_reserved
 from gateway.core.errors import InvalidInput
 
 _STARTER = Path(__file__).with_name("starter")

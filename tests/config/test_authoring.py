@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 from gateway.cli import app
 from gateway.config import load_settings
 from gateway.config.editor import FILES
-from gateway.config.models.settings import BasicSettings
+from gateway.config.explain import models_in
+from gateway.config.models.settings import Settings
 from gateway.config.reference import reference
-from gateway.config.wording import models_in
 from gateway.operations.init import namespace_for
 
 ROOT = Path(__file__).parents[2]
@@ -53,7 +53,7 @@ def test_init_overwrites_nothing(tmp_path):
 @example("public")
 @example("pg_" + "x" * 60)
 def test_any_folder_name_gives_a_namespace(name):
-    assert BasicSettings(namespace=namespace_for(name)).namespace
+    assert Settings(namespace=namespace_for(name)).namespace
 
 
 def test_names_that_ascii_cannot_spell_stay_distinct():

@@ -167,6 +167,9 @@ def test_service_urls_come_from_a_variable_a_file_or_a_live_dev(folder, monkeypa
         _ = urls.amqp
     folder.write(".gateway/services.json", json.dumps({**services, "pid": os.getpid()}))
     assert (urls.amqp, urls.database) == ("amqp://dev", "postgresql://dev")
+    folder.route("from: {outbox: {url: '${GATEWAY_DATABASE_URL}'}}")
+    outbox = load_project(folder.path).routes["orders"].from_.outbox
+    assert outbox.url.get_secret_value() == "postgresql://dev"
     folder.write("url", "amqp://file\n")
     monkeypatch.setenv("GATEWAY_AMQP_URL_FILE", str(folder.path / "url"))
     assert urls.amqp == "amqp://file"

@@ -9,18 +9,14 @@ from gateway.config.models.base import (
     Duration,
     HttpUrl,
     Invalid,
-    Loading,
     Model,
     Name,
     PositiveDuration,
     Secret,
+    loading,
 )
 
 Level = Literal["info", "warning", "error", "critical"]
-
-
-def _has_stand_ins(info: ValidationInfo) -> bool:
-    return isinstance(info.context, Loading) and info.context.lenient
 
 
 class Channel(Model):
@@ -37,7 +33,7 @@ class Channel(Model):
     @field_validator("webhook")
     @classmethod
     def _is_http(cls, url: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
-        if url is None or _has_stand_ins(info):
+        if url is None or loading(info).lenient:
             return url
         try:
             parts = urlsplit(url.get_secret_value())
@@ -51,7 +47,7 @@ class Channel(Model):
     @field_validator("apprise")
     @classmethod
     def _has_a_service(cls, url: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
-        if url is not None and not _has_stand_ins(info) and "://" not in url.get_secret_value():
+        if url is not None and not loading(info).lenient and "://" not in url.get_secret_value():
             raise Invalid("is not an Apprise URL", "write it as `slack://...`, `mailto://...` or the like")
         return url
 

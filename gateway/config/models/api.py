@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, SecretStr, ValidationInfo, field_validator
 
-from gateway.config.models.base import Invalid, Loading, Model, Name, PositiveDuration, Secret
+from gateway.config.models.base import Invalid, Model, Name, PositiveDuration, Secret, loading
 
 SHORTEST_TOKEN = 16
 MAKE_A_TOKEN = "make one with `openssl rand -hex 24`"
@@ -16,10 +16,6 @@ def token_problem(token: str) -> str | None:
     if not all("!" <= character <= "~" for character in token):
         return "has a space or a character that is not ASCII, so it cannot go in an HTTP header"
     return None
-
-
-def _has_stand_ins(info: ValidationInfo) -> bool:
-    return isinstance(info.context, Loading) and info.context.lenient
 
 
 class Token(Model):
@@ -35,7 +31,7 @@ class Token(Model):
     @classmethod
     def _usable(cls, token: SecretStr, info: ValidationInfo) -> SecretStr:
         text = token.get_secret_value().strip()
-        if not _has_stand_ins(info) and (problem := token_problem(text)):
+        if not loading(info).lenient and (problem := token_problem(text)):
             raise Invalid(problem, MAKE_A_TOKEN)
         return SecretStr(text)
 
@@ -53,7 +49,7 @@ class Api(Model):
             for other in tokens[:number]:
                 if other.name == token.name:
                     raise Invalid(f"two tokens are named `{token.name}`", "give each a name of its own")
-                if other.token == token.token and not _has_stand_ins(info):
+                if other.token == token.token and not loading(info).lenient:
                     raise Invalid(
                         f"`{other.name}` and `{token.name}` have the same secret", "give each its own"
                     )

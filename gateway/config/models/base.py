@@ -25,11 +25,14 @@ from pydantic import (
     model_validator,
 )
 
+from gateway.config.namespace import DEFAULT_NAMESPACE
+from gateway.core.signing import signing_key
 from gateway.expressions.errors import Invalid
 from gateway.expressions.source import NOWHERE, Place, Text, place_of, plain
 
 __all__ = [
     "Data",
+    "DatabaseUrl",
     "Duration",
     "HttpUrl",
     "Invalid",
@@ -42,8 +45,10 @@ __all__ = [
     "ProjectPath",
     "Rate",
     "Secret",
+    "SigningSecret",
     "Size",
     "TimeZone",
+    "loading",
     "one_line",
     "parse_duration",
     "parse_rate",
@@ -59,9 +64,14 @@ class Loading:
     """The validation context of a project's file."""
 
     root: Path
-    lenient: bool = False
+    lenient: bool = False  # secrets may be stand-ins, and files absent
+    namespace: str = DEFAULT_NAMESPACE
     found: list[Invalid] = field(default_factory=list)
-    namespace: str = "gateway"
+
+
+def loading(info: ValidationInfo) -> Loading:
+    """A model that is built in code reads files from the current folder."""
+    return info.context if isinstance(info.context, Loading) else Loading(Path())
 
 
 class Model(BaseModel):
@@ -116,8 +126,7 @@ class Model(BaseModel):
                 data[key] = value == "true"  # from a variable, which brings in only text
         for problem in problems:
             problem.place = key_places.get(problem.key, place_of(data))
-        if isinstance(info.context, Loading):
-            info.context.found += problems
+        loading(info).found += problems
         model = handler(data)
         if problems:
             raise problems[0]
@@ -179,10 +188,8 @@ def _above_zero(seconds: float) -> float:
 
 
 def _project_file(path: Path, info: ValidationInfo) -> Path:
-    if not isinstance(info.context, Loading):
-        return path
-    found = info.context.root / path
-    if not info.context.lenient and not found.is_file():
+    found = loading(info).root / path
+    if not loading(info).lenient and not found.is_file():
         raise Invalid("there is no such file", "give a path relative to the project's folder")
     return found
 
@@ -192,6 +199,22 @@ def _http_url(url: str) -> str:
 
     fixed_origin(url, whole=True)
     return url
+
+
+def _database_url(url: SecretStr, info: ValidationInfo) -> SecretStr:
+    if not loading(info).lenient and not url.get_secret_value().startswith(("postgresql://", "postgres://")):
+        raise Invalid("is not a PostgreSQL URL", "write postgresql://user:password@host:5432/database")
+    return url
+
+
+def _signing_secret(secret: SecretStr, info: ValidationInfo) -> SecretStr:
+    try:
+        signing_key(secret.get_secret_value())
+    except ValueError as error:
+        if loading(info).lenient:
+            return SecretStr("whsec_AAAA")  # a stand-in that can sign
+        raise Invalid(str(error), "make one with `openssl rand -base64 32`") from None
+    return secret
 
 
 def _time_zone(name: str) -> str:
@@ -232,6 +255,8 @@ Size = Annotated[int, BeforeValidator(parse_size), _kind("size", "string", "inte
 Rate = Annotated[float, BeforeValidator(parse_rate), _kind("rate")]
 # Read with `.get_secret_value()`; it prints as stars.
 Secret = Annotated[SecretStr, _kind("secret")]
+DatabaseUrl = Annotated[Secret, AfterValidator(_database_url)]
+SigningSecret = Annotated[Secret, AfterValidator(_signing_secret)]
 # A file that must exist. Written relative to the project, held as an absolute path.
 ProjectPath = Annotated[Path, AfterValidator(_project_file), _kind("path")]
 HttpUrl = Annotated[str, AfterValidator(_http_url), _kind("URL")]

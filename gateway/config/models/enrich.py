@@ -1,6 +1,5 @@
 """The `enrich` step: a lookup, its cache, and what is used while it fails."""
 
-import keyword
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -8,19 +7,8 @@ from pydantic import BeforeValidator, Field, model_validator
 from gateway.config.models.base import Data, Duration, Invalid, Model, Name, PositiveDuration, Size, switch
 from gateway.config.models.http import HttpCall
 from gateway.config.models.targets import SqlCall
+from gateway.config.names import check_new_name
 from gateway.expressions import Mapping
-
-# The names that expressions have anyway.
-_TAKEN = (
-    *("body", "headers", "properties", "routing_key", "ids"),
-    *("response", "parent", "item", "index", "idempotency_key", "degraded"),
-)
-
-
-def check_new_name(name: str, key: str) -> None:
-    if not name.isidentifier() or keyword.iskeyword(name) or name in _TAKEN:
-        mend = f"use letters, digits and `_`, and none of {', '.join(_TAKEN)}"
-        raise Invalid(f"`{name}` cannot be a new name in expressions", mend, key=key)
 
 
 class HttpLookup(HttpCall):

@@ -10,13 +10,14 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, Valida
 from gateway.config.models.base import (
     HttpUrl,
     Invalid,
-    Loading,
     Model,
     OneOrMany,
     PositiveDuration,
     ProjectPath,
     Secret,
+    SigningSecret,
     Size,
+    loading,
 )
 from gateway.core.signing import signing_key
 from gateway.expressions import Template, UrlTemplate
@@ -26,11 +27,6 @@ Method = Annotated[
 ]
 BodyFormat = Literal["json", "xml", "form", "text"]
 _FRAMING = ("content-length", "transfer-encoding", "connection", "upgrade", "expect")
-
-
-def has_stand_ins(info: ValidationInfo) -> bool:
-    """Offline, secrets and certificate files may be absent."""
-    return isinstance(info.context, Loading) and info.context.lenient
 
 
 def _headers(headers: dict[str, Template]) -> dict[str, Template]:
@@ -105,7 +101,9 @@ class Tls(Model):
     def _load(self, info: ValidationInfo) -> Self:
         if self.key and not self.cert:
             raise Invalid("a `key` is of no use without its `cert`", "add `cert`", key="key")
-        if has_stand_ins(info) and not all(path.is_file() for path in (self.ca, self.cert, self.key) if path):
+        if loading(info).lenient and not all(
+            path.is_file() for path in (self.ca, self.cert, self.key) if path
+        ):
             return self
         try:
             self._context = ssl.create_default_context(cafile=self.ca)
@@ -126,25 +124,18 @@ class Tls(Model):
 class Sign(Model):
     """Signs each request by the Standard Webhooks scheme."""
 
-    secret: OneOrMany[Secret] = Field(
-        min_length=1, description="`whsec_` and the key in base64. During a rotation, a list of them."
+    secret: OneOrMany[SigningSecret] = Field(
+        description="`whsec_` and the key in base64. During a rotation, a list of them."
     )
 
-    _keys: list[bytes] = PrivateAttr(default_factory=list)
+    @classmethod
+    def key_problems(cls, data: dict[str, Any]) -> Iterator[Invalid]:
+        if data.get("secret") == []:
+            yield Invalid("there is no secret to sign with", "add one, or remove `sign`", key="secret")
 
     @property
     def signing_keys(self) -> list[bytes]:
-        return self._keys
-
-    @model_validator(mode="after")
-    def _decode(self, info: ValidationInfo) -> Self:
-        try:
-            self._keys = [signing_key(secret.get_secret_value()) for secret in self.secret]
-        except ValueError as error:
-            if not has_stand_ins(info):
-                raise Invalid(str(error), "make one with `openssl rand -base64 32`", key="secret") from None
-            self._keys = [b"stand-in"]
-        return self
+        return [signing_key(secret.get_secret_value()) for secret in self.secret]
 
 
 class HttpCall(Model):

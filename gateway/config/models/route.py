@@ -19,13 +19,14 @@ from gateway.config.models.base import (
     PositiveDuration,
     Rate,
     TimeZone,
+    loading,
     switch,
 )
-from gateway.config.models.enrich import check_new_name
 from gateway.config.models.safety import Dedupe, Ordering
 from gateway.config.models.source import Source
 from gateway.config.models.steps import Step
 from gateway.config.models.targets import AmqpTarget, HttpTarget, PostgresTarget, PythonTarget, Reply
+from gateway.config.names import check_new_name
 from gateway.expressions import Expression
 
 Criticality = Literal["critical", "important", "standard"]
@@ -250,7 +251,7 @@ class Route(Model):
         source = self.from_
         if source.outbox is None and source.http is None:
             return self
-        vars(self)["from_"] = source.completed(getattr(info.context, "namespace", "gateway"), self.name)
+        vars(self)["from_"] = source.completed(loading(info).namespace, self.name)
         # A sender repeats a request, and an outbox a row, under the same message id.
         acts_twice = any(getattr(branch.target, "idempotent", True) is False for branch in self.to)
         if self.dedupe is None and (source.http or acts_twice):
@@ -263,10 +264,18 @@ class Route(Model):
         return list(self.to)
 
     @property
+    def all_steps(self) -> tuple[Step, ...]:
+        """The route's own, and those of each branch."""
+        return (*self.steps, *(step for branch in self.to for step in branch.steps))
+
+    @property
+    def lookup_names(self) -> list[str]:
+        return [step.enrich.into for step in self.all_steps if step.enrich]
+
+    @property
     def runs_python(self) -> bool:
         """Whether a hook of the project gets to see, and so to change, a message."""
-        steps = (*self.steps, *(step for branch in self.to for step in branch.steps))
-        return any(step.python for step in steps) or any(branch.python for branch in self.to)
+        return any(step.python for step in self.all_steps) or any(branch.python for branch in self.to)
 
     def destination_of(self, branch: Branch) -> str:
         """The name under which a branch's target is shown, and has its incidents. It holds no secret."""

@@ -1,21 +1,15 @@
 """gateway.yaml: what holds for all of a project's routes."""
 
-import re
-
 from pydantic import Field, field_validator
 
 from gateway.config.models.alerts import Alerts
 from gateway.config.models.api import Api
 from gateway.config.models.base import Invalid, Model, PositiveDuration, Size
 from gateway.config.models.source import Ingress
+from gateway.config.namespace import DEFAULT_NAMESPACE, LONGEST_NAMESPACE, is_reserved, is_well_formed
+from gateway.config.store_settings import DEFAULT_MAX_BODY
 
 _MONTH = 30 * 86400.0
-LONGEST_NAMESPACE = 48
-
-
-def is_reserved(namespace: str) -> bool:
-    """RabbitMQ keeps `amq.`, and PostgreSQL these schemas."""
-    return namespace.startswith("pg_") or namespace in ("amq", "public", "information_schema")
 
 
 class Retention(Model):
@@ -28,22 +22,26 @@ class Retention(Model):
 class Limits(Model):
     """A message past these is parked as `malformed`."""
 
-    max_body: Size = Field(8 * 2**20, description="The largest body, after unpacking.")
+    max_body: Size = Field(DEFAULT_MAX_BODY, description="The largest body, after unpacking.")
     max_depth: int = Field(128, ge=1, le=500, description="The deepest nesting of JSON or XML.")
 
 
-class BasicSettings(Model):
-    """The part of gateway.yaml that operator commands need."""
+class Settings(Model):
+    """What holds for all of a project's routes. The file and each of its keys are optional."""
 
-    namespace: str = Field("gateway", description="Prefixes our queues, and names our database schema.")
+    namespace: str = Field(
+        DEFAULT_NAMESPACE, description="Prefixes our queues, and names our database schema."
+    )
     retention: Retention = Field(default_factory=Retention, description="How long closed messages are kept.")
     limits: Limits = Field(default_factory=Limits, description="Limits on a message.")
+    alerts: Alerts = Field(default_factory=Alerts, description="Alert channels and rules.")
+    api: Api = Field(default_factory=Api, description="Access to the API and the console.")
+    ingress: Ingress = Field(default_factory=Ingress, description="The listener of HTTP sources.")
 
     @field_validator("namespace")
     @classmethod
     def _usable(cls, namespace: str) -> str:
-        # No dot: `a.b` with route `c` and `a` with route `b.c` would share queues.
-        if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]*", namespace) or len(namespace) > LONGEST_NAMESPACE:
+        if not is_well_formed(namespace):
             raise Invalid(
                 "cannot be used in the names of queues and of a database schema",
                 f"use up to {LONGEST_NAMESPACE} ASCII letters, digits, `-` and `_`",
@@ -53,11 +51,3 @@ class BasicSettings(Model):
                 "is reserved by RabbitMQ or PostgreSQL", "choose another, such as the project's name"
             )
         return namespace
-
-
-class Settings(BasicSettings):
-    """What holds for all of a project's routes. The file and each of its keys are optional."""
-
-    alerts: Alerts = Field(default_factory=Alerts, description="Alert channels and rules.")
-    api: Api = Field(default_factory=Api, description="Access to the API and the console.")
-    ingress: Ingress = Field(default_factory=Ingress, description="The listener of HTTP sources.")

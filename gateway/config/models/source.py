@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, field_validator
 
 from gateway.config.models.base import (
+    DatabaseUrl,
     Invalid,
     Model,
     Name,
@@ -14,10 +15,10 @@ from gateway.config.models.base import (
     PositiveDuration,
     ProjectPath,
     Secret,
+    SigningSecret,
     Size,
 )
 from gateway.core.addresses import read_address
-from gateway.core.signing import signing_key
 
 _CREDENTIAL = re.compile(r"authorization|cookie|token|secret|password|signature|api-?key")
 
@@ -33,7 +34,9 @@ class Outbox(Model):
     """A table that an application writes messages to, in its own transactions."""
 
     table: str = Field("gateway_outbox", description="As `name` or `schema.name`; see `gateway outbox ddl`.")
-    url: Secret | None = Field(None, description="The application's database; the gateway's own by default.")
+    url: DatabaseUrl | None = Field(
+        None, description="The application's database; the gateway's own by default."
+    )
     poll: PositiveDuration = Field(
         1.0, description="The time between looks at the table, if no NOTIFY comes."
     )
@@ -42,14 +45,6 @@ class Outbox(Model):
     @classmethod
     def _a_table(cls, table: str) -> str:
         return table_name(table)
-
-    @field_validator("url")
-    @classmethod
-    def _a_database(cls, url: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
-        lenient = getattr(info.context, "lenient", False)
-        if url is not None and not lenient and not re.match("postgres(ql)?://", url.get_secret_value()):
-            raise Invalid("is not a PostgreSQL URL", "write postgresql://user:password@host:5432/database")
-        return url
 
 
 def table_name(table: str) -> str:
@@ -82,7 +77,7 @@ class HttpSource(Model):
         (), description="What the sender gives as `Authorization: Bearer`. Any of several will do."
     )
     token_header: HeaderName | None = Field(None, description="Another header that holds the bare token.")
-    signature: OneOrMany[Secret] = Field(
+    signature: OneOrMany[SigningSecret] = Field(
         (),
         description="A Standard Webhooks secret that signs each request. Any of several will do.",
     )
@@ -106,17 +101,6 @@ class HttpSource(Model):
         if not re.fullmatch(r"/[\w./~:@-]*", path):
             raise Invalid("is not a path", "write it as `/orders`, with no host, query or pattern")
         return path.rstrip("/") or "/"
-
-    @field_validator("signature")
-    @classmethod
-    def _usable_secrets(cls, secrets: tuple[SecretStr, ...], info: ValidationInfo) -> tuple[SecretStr, ...]:
-        if not getattr(info.context, "lenient", False):
-            for secret in secrets:
-                try:
-                    signing_key(secret.get_secret_value())
-                except ValueError as error:
-                    raise Invalid(str(error), "make one with `openssl rand -base64 32`") from None
-        return secrets
 
     @field_validator("headers")
     @classmethod

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 from markupsafe import Markup
 from pydantic import BeforeValidator, Field, ValidationInfo
 
-from gateway.config.models.base import Invalid, Loading, Model, Name, Place, PositiveDuration
+from gateway.config.models.base import Invalid, Model, Name, Place, PositiveDuration, loading
 from gateway.config.models.enrich import Enrich
 from gateway.expressions import Expression, Mapping, Template
 from gateway.expressions.source import Text
@@ -43,12 +43,11 @@ def _template_file(name: object, info: ValidationInfo) -> object:
         return name
     if not isinstance(name, str):
         raise Invalid("must be a file's path", "write it as `templates/order.xml`")
-    root = info.context.root if isinstance(info.context, Loading) else Path()
     kind = next((suffix for suffix in Path(name.lower()).suffixes[::-1] if suffix not in _JINJA_SUFFIXES), "")
     if kind == ".json":
         raise Invalid("a value put into JSON text would not be escaped", "build JSON with `transform`")
     try:
-        text = (root / name).read_text(encoding="utf-8-sig")
+        text = (loading(info).root / name).read_text(encoding="utf-8-sig")
     except OSError as error:
         mend = "give a path relative to the project's folder"
         raise Invalid(f"{name} cannot be read: {error.strerror}", mend) from None

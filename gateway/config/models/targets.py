@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from gateway.config.models.base import Invalid, Model, Name, PositiveDuration, Secret, one_line
-from gateway.config.models.http import BodyFormat, Headers, HttpCall, Method, Sign, has_stand_ins
+from gateway.config.models.base import DatabaseUrl, Invalid, Model, Name, PositiveDuration, one_line
+from gateway.config.models.http import BodyFormat, Headers, HttpCall, Method, Sign
 from gateway.core.classify import Idempotent
 from gateway.core.sqltext import Statement
 from gateway.expressions import Expression, Mapping, Template, UrlTemplate
@@ -121,7 +121,7 @@ class AmqpTarget(Model):
 class SqlCall(Model):
     """An SQL statement on a PostgreSQL database."""
 
-    url: Secret = Field(description="The database, as a postgresql:// URL.")
+    url: DatabaseUrl = Field(description="The database, as a postgresql:// URL.")
     sql: str = Field(description="One statement, with `:name` for each parameter.")
     params: dict[str, Mapping] = Field({}, description="The parameters' values, which are bound.")
     timeout: PositiveDuration = Field(10.0, description="For the whole transaction.")
@@ -132,13 +132,7 @@ class SqlCall(Model):
         return Statement(self.sql)
 
     @model_validator(mode="after")
-    def _usable(self, info: ValidationInfo) -> Self:
-        if not (
-            self.url.get_secret_value().startswith(("postgresql://", "postgres://")) or has_stand_ins(info)
-        ):
-            raise Invalid(
-                "is not a database URL", "write postgresql://user:password@host/database", key="url"
-            )
+    def _usable(self) -> Self:
         if re.search(r"\{\{\s*(body|headers|properties|ids|item|parent)\b|\{\{ ", self.sql):
             raise Invalid(
                 "a statement is not a template", "write `:name`, and set it under `params`", key="sql"

@@ -1,5 +1,6 @@
 """What a case expects, against what happened."""
 
+import codecs
 import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -128,15 +129,17 @@ def _compare_call(key: str, request: Request, call: Sent, root: Path) -> Iterato
     yield from _differ(f"{key}.headers", expected, {name: headers.get(name) for name in expected})
     properties = {name: call.get("properties", {}).get(name) for name in request.properties}
     yield from _differ(f"{key}.properties", request.properties, properties)
+    media = headers.get("content-type") or call.get("properties", {}).get("content_type") or ""
+    yield from _compare_body(key, request, call.get("body", b""), str(media), root)
 
-    body = call.get("body", b"")
+
+def _compare_body(key: str, request: Request, body: Any, media: str, root: Path) -> Iterator[Difference]:
     if isinstance(body, str):
         body = body.encode()
     elif not isinstance(body, bytes):
         body = jsontext.dumps(_plain(body))
-    if given & {"body", "file"}:
-        media = headers.get("content-type") or call.get("properties", {}).get("content_type") or ""
-        yield from _differ(f"{key}.body", *_bodies(request, body, str(media), root))
+    if request.model_fields_set & {"body", "file"}:
+        yield from _differ(f"{key}.body", *_bodies(request, body, media, root))
     for text in request.body_contains:
         if text not in _plain(body):
             yield Difference(f"{key}.body_contains", text, _plain(body))
@@ -167,7 +170,7 @@ def _bodies(request: Request, actual: bytes, media: str, root: Path) -> tuple[An
 
 
 def _json(data: bytes) -> Any:
-    return jsontext.loads(data.removeprefix(b"\xef\xbb\xbf"))
+    return jsontext.loads(data.removeprefix(codecs.BOM_UTF8))
 
 
 def _laid_out(document: bytes) -> str:

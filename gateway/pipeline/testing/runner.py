@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from gateway.config import Problem, Project, ProjectInvalid, load_project
-from gateway.config.reading import build_model, read_keys
-from gateway.config.settings import project_root
+from gateway.config.files import project_root, yaml_files
+from gateway.config.reading import Reader
 from gateway.core import retry
 from gateway.core.envelope import Envelope
 from gateway.core.errors import InvalidInput
@@ -16,7 +16,7 @@ from gateway.core.failures import Failed, Failure
 from gateway.core.outcome import Call, Outcome, Result, failed
 from gateway.core.properties import seconds, write_properties
 from gateway.core.spelling import nearest
-from gateway.pipeline import Pipeline, compile_project
+from gateway.pipeline import compile_project
 from gateway.pipeline.doubts import Doubts
 from gateway.pipeline.testing.cases import Case, CaseFile
 from gateway.pipeline.testing.compare import Difference, compare
@@ -39,19 +39,15 @@ class Verdict:
 
 def read_cases(root: Path) -> list[CaseFile]:
     """Raises ProjectInvalid."""
-    problems: list[Problem] = []
-    files = []
-    for path in sorted((root / "tests").rglob("*")):
-        hidden = any(part.startswith(".") for part in path.relative_to(root).parts)
-        if path.suffix.lower() not in (".yaml", ".yml") or hidden or not path.is_file():
-            continue
-        data = read_keys(path, root, problems)
+    reader, files = Reader(root), []
+    for path in yaml_files(root / "tests"):
+        data = reader.keys(path)
         # The folder may also hold other YAML, such as the fixtures of the project's own test suite.
-        is_cases = data is not None and ("route" in data or "cases" in data)
-        if data and is_cases and (file := build_model(CaseFile, data, root, problems, fill=False)):
+        is_cases = data and ("route" in data or "cases" in data)
+        if data and is_cases and (file := reader.build(CaseFile, data, fill_variables=False)):
             files.append(file)
-    if problems:
-        raise ProjectInvalid(problems)
+    if reader.problems:
+        raise ProjectInvalid(reader.problems)
     return files
 
 
@@ -96,8 +92,7 @@ def _unknown_names(file: CaseFile, project: Project) -> Iterator[Problem]:
         mend = nearest(file.route, project.routes, "routes")
         yield Problem.at(file.place_of("route"), f"there is no route `{file.route}`", mend)
         return
-    steps = [*route.steps, *(step for branch in route.to for step in branch.steps)]
-    known = [step.enrich.into for step in steps if step.enrich]
+    known = route.lookup_names
     for case in file.cases:
         for name in {*case.lookups, *case.expect.lookups}.difference(known):
             mend = nearest(name, known, "lookups") if known else "remove it"
@@ -110,9 +105,7 @@ class _Run:
     def __init__(self, project: Project, name: str, case: Case) -> None:
         self._root, self._route, self._case = project.root, project.routes[name], case
         self._stubs = StubClients(case, project.root)
-        self._pipeline: Pipeline = compile_project(replace(project, routes={name: self._route}), self._stubs)[
-            name
-        ]
+        self._pipeline = compile_project(replace(project, routes={name: self._route}), self._stubs)[name]
         self._destination: str | None = None
         self._verify_after: float | None = None
         self._doubts = Doubts(self._route.retry.max_attempts, lambda: self._pipeline.clock())
@@ -144,7 +137,13 @@ class _Run:
         return await (self._doubts.resolve(call) if call.envelope.maybe_sent else self._doubts.send(call))
 
     async def verdict(self) -> Verdict:
-        envelope = self._envelope()
+        seen, failure = await self._until_settled(self._envelope())
+        differences = list(compare(self._case.expect, seen, self._stubs.sent, self._root))
+        mistakes = list(dict.fromkeys(self._stubs.mistakes))
+        return Verdict(self._route.name, self._case, seen["outcome"], failure, differences, mistakes)
+
+    async def _until_settled(self, envelope: Envelope) -> tuple[dict[str, Any], Failure | None]:
+        """What became of the message, under the keys of `Expect`, and its last failure."""
         now = envelope.first_seen_at + self._case.message.age
         self._pipeline.clock = lambda: now
         failure, delays, calls = None, [], self._stubs.sent["deliver"]
@@ -182,9 +181,7 @@ class _Run:
                 "correlation": envelope.correlation_id,
             },
         }
-        differences = list(compare(self._case.expect, seen, self._stubs.sent, self._root))
-        mistakes = list(dict.fromkeys(self._stubs.mistakes))
-        return Verdict(self._route.name, self._case, seen["outcome"], failure, differences, mistakes)
+        return seen, failure
 
     async def _try(self, envelope: Envelope) -> Outcome:
         if self._route.ordering:

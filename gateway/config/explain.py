@@ -31,18 +31,22 @@ _WANTED = {
     ),
     "dict": ("keys with values", "write `key: value` lines under it, or `{key: value}`"),
 }
-_BOUNDS = {
-    "greater_than": ("gt", "above {}"),
-    "greater_than_equal": ("ge", "at least {}"),
-    "less_than": ("lt", "below {}"),
-    "less_than_equal": ("le", "at most {}"),
+# By the kind of error; the mend is filled from its context.
+_LIMITS = {
+    "greater_than": ("is out of range", "make it above {gt:g}"),
+    "greater_than_equal": ("is out of range", "make it at least {ge:g}"),
+    "less_than": ("is out of range", "make it below {lt:g}"),
+    "less_than_equal": ("is out of range", "make it at most {le:g}"),
+    "too_short": ("is too short", "give it a length of at least {min_length}"),
+    "too_long": ("is too long", "give it a length of at most {max_length}"),
+    "pattern_mismatch": ("has the wrong form", "make it match `{pattern}`"),
 }
 
 
 def explain(
-    error: ValidationError, model: type[BaseModel], data: Keys, said: list[Invalid]
+    error: ValidationError, model: type[BaseModel], data: Keys, reported: list[Invalid]
 ) -> Iterator[Problem]:
-    """`said` are the problems that have been reported already."""
+    """Leaves out what has been `reported` already."""
     details = error.errors(include_url=False)
     misspelt = {
         (d["loc"][:-1], nearest(str(d["loc"][-1]), _keys_at(model, d["loc"][:-1])))
@@ -59,14 +63,15 @@ def explain(
         if detail["type"] == "missing" and (location[:-1], f"did you mean `{location[-1]}`?") in misspelt:
             continue
         if isinstance(cause, Invalid):
-            if cause not in said:
+            if cause not in reported:
                 for each in cause.problems if isinstance(cause, Several) else [cause]:
                     yield _refusal(each, data, location)
         else:
-            yield Problem.at(locate(data, location)[0], *_words(detail, model, locate(data, location)[1]))
+            place, name = _locate(data, location)
+            yield Problem.at(place, *_words(detail, model, name))
 
 
-def locate(data: Keys, location: Location) -> tuple[Place, str]:
+def _locate(data: Keys, location: Location) -> tuple[Place, str]:
     """The place and dotted name of the deepest part of a location that the file really has."""
     value: Any = data
     place, name = data.place, ""
@@ -79,8 +84,8 @@ def locate(data: Keys, location: Location) -> tuple[Place, str]:
 
 
 def _refusal(problem: Invalid, data: Keys, location: Location) -> Problem:
-    place = locate(data, (*location, problem.key) if problem.key else location)[0]
-    name, message = locate(data, location)[1], problem.message
+    place = _locate(data, (*location, problem.key) if problem.key else location)[0]
+    name, message = _locate(data, location)[1], problem.message
     if name:
         continues = message.split()[0] in ("is", "must", "has", "cannot", "starts", "needs", "takes")
         message = f"`{name}` {message}" if continues else f"`{name}`: {message}"
@@ -107,18 +112,11 @@ def _words(detail: ErrorDetails, model: type[BaseModel], name: str) -> tuple[str
             f"`{name}` must be one of {', '.join(choices)}",
             mend if "mean" in mend else "choose one of these",
         )
-    if kind in _BOUNDS:
-        bound = _BOUNDS[kind][1].format(f"{float(context[_BOUNDS[kind][0]]):g}")
-        return f"`{name}` is out of range", f"make it {bound}"
     if kind.startswith("model"):
         keys = ", ".join(f"`{each}`" for each in _keys_at(model, location))
         return f"`{name}` must be keys with values", f"write `key: value` lines under it; the keys are {keys}"
-    if kind in ("too_short", "string_too_short"):
-        return f"`{name}` is too short", f"give it a length of at least {context['min_length']}"
-    if kind in ("too_long", "string_too_long"):
-        return f"`{name}` is too long", f"give it a length of at most {context['max_length']}"
-    if kind == "string_pattern_mismatch":
-        return f"`{name}` has the wrong form", f"make it match `{context['pattern']}`"
+    if found := _LIMITS.get(kind.removeprefix("string_")):
+        return f"`{name}` {found[0]}", found[1].format(**context)
     if wanted := _WANTED.get(kind.partition("_")[0]):
         return f"`{name}` must be {wanted[0]}", wanted[1]
     return f"`{name}`: {context.get('error', detail['msg'])}", "correct the value"

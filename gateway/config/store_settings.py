@@ -7,20 +7,29 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gateway.config.files import project_root, route_files, settings_files
+from gateway.config.namespace import DEFAULT_NAMESPACE, is_reserved, is_well_formed
 from gateway.config.problems import ProjectInvalid
 
-_PLAIN_NAMESPACE = re.compile(r"(?!pg_|(?:amq|public|information_schema)$)[A-Za-z0-9_][A-Za-z0-9_-]{0,40}")
-_OTHERS_KEYS = {"alerts", "api", "retention"}
+DEFAULT_MAX_BODY = 8 * 2**20
+# Any other key may be `limits`, or a misspelt `namespace`.
+_UNRELATED_KEYS = {"alerts", "api", "ingress", "retention"}
 
 
-class Glance(NamedTuple):
+class StoreSettings(NamedTuple):
     namespace: str
     max_body: int
     sensitive: dict[str, tuple[str, ...]]  # by route
 
 
-def glance(directory: Path) -> Glance:
-    return Glance(*_settings(directory), _sensitive(directory))
+def read_store_settings(directory: Path) -> StoreSettings:
+    root = project_root(directory)
+    if namespace := _plain_namespace(root):
+        return StoreSettings(namespace, DEFAULT_MAX_BODY, _sensitive(root))
+    from gateway.config.reading import load_settings
+
+    settings = load_settings(root)
+    return StoreSettings(settings.namespace, settings.limits.max_body, _sensitive(root))
 
 
 def _keys(path: Path) -> dict[str, Any] | None:
@@ -33,16 +42,15 @@ def _keys(path: Path) -> dict[str, Any] | None:
     return data if isinstance(data, dict) else None
 
 
-def _settings(root: Path) -> tuple[str, int]:
-    files = list(root.glob("gateway.y*ml"))
-    if root.is_dir() and len(files) < 2 and (keys := _keys(files[0]) if files else {}) is not None:
-        namespace = keys.pop("namespace", "gateway")
-        if isinstance(namespace, str) and _PLAIN_NAMESPACE.fullmatch(namespace) and set(keys) <= _OTHERS_KEYS:
-            return str(namespace), 8 << 20
-    from gateway.config.settings import load_settings
-
-    settings = load_settings(root)
-    return settings.namespace, settings.limits.max_body
+def _plain_namespace(root: Path) -> str | None:
+    """None if gateway.yaml has more to say, or needs to be judged."""
+    if not (files := settings_files(root)):
+        return DEFAULT_NAMESPACE
+    if len(files) > 1 or (keys := _keys(files[0])) is None:
+        return None
+    namespace = keys.pop("namespace", DEFAULT_NAMESPACE)
+    usable = isinstance(namespace, str) and is_well_formed(namespace) and not is_reserved(namespace)
+    return str(namespace) if usable and keys.keys() <= _UNRELATED_KEYS else None
 
 
 def _name_only(path: Path) -> dict[str, Any] | None:
@@ -58,7 +66,7 @@ def _name_only(path: Path) -> dict[str, Any] | None:
 def _sensitive(root: Path) -> dict[str, tuple[str, ...]]:
     """A broken file adds nothing: no worker would deploy it, and the store knows what they have."""
     found: dict[str, tuple[str, ...]] = {}
-    for path in (root / "routes").rglob("*.[yY]*[mM][lL]"):
+    for path in route_files(root):
         keys = _name_only(path) or _keys(path) or {}
         name, paths = str(keys.get("name", "")), keys.get("sensitive") or []
         paths = tuple(map(str, paths if isinstance(paths, list) else [paths]))

@@ -1,0 +1,16 @@
+"""What a namespace may be. It prefixes our queues, and names our database schema."""
+
+import re
+
+DEFAULT_NAMESPACE = "gateway"
+LONGEST_NAMESPACE = 48
+
+
+def is_well_formed(namespace: str) -> bool:
+    # No dot: `a.b` with route `c` and `a` with route `b.c` would share queues.
+    return len(namespace) <= LONGEST_NAMESPACE and bool(re.fullmatch(r"\w[\w-]*", namespace, re.ASCII))
+
+
+def is_reserved(namespace: str) -> bool:
+    """RabbitMQ keeps `amq.`, and PostgreSQL these schemas."""
+    return namespace.startswith("pg_") or namespace in ("amq", "public", "information_schema")
