@@ -1,23 +1,27 @@
 """Comparisons, and the tests that follow `is`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from gateway.expressions.dates import instant, to_datetime
+from gateway.expressions.dates import instant, looks_like_instant, to_datetime
 from gateway.expressions.numbers import looks_numeric, number, remainder
 from gateway.expressions.values import MISSING, text, wrong
 
 
+def reading_of(texts: Sequence[str]) -> Callable[[str], Any] | None:
+    """How to read texts that do not sort by their letters: "10" is after "9", and offsets differ."""
+    if all(map(looks_numeric, texts)):
+        return number
+    return instant if all(map(looks_like_instant, texts)) else None
+
+
 def _alike(left: Any, right: Any) -> tuple[Any, Any]:
     """Both sides as dates if one is a date, as numbers if they can be, or else as text."""
-    if (
-        isinstance(left, str)
-        and isinstance(right, str)
-        and not (looks_numeric(left) and looks_numeric(right))
-    ):
-        return left, right
+    if isinstance(left, str) and isinstance(right, str):
+        read = reading_of((left, right))
+        return (read(left), read(right)) if read else (left, right)
     if isinstance(left, date) or isinstance(right, date):
         aware = any(isinstance(side, datetime) and side.tzinfo for side in (left, right))
         return (instant(left), instant(right)) if aware else (to_datetime(left), to_datetime(right))
@@ -48,9 +52,11 @@ def exact(value: Any) -> Any:
 
 
 def equal(left: Any, right: Any) -> bool:
-    """The "3" of an XML element equals 3. Two texts are compared as text, so "007" is not "7"."""
+    """The "3" of an XML element equals 3, and its "true" true. Of two texts, "007" is not "7"."""
     if isinstance(right, str):
         left, right = right, left
+    if isinstance(left, str) and isinstance(right, bool):
+        return left.strip().lower() == text(right)
     if isinstance(left, str) and type(right) in (int, Decimal, float) and looks_numeric(left):
         left = number(left)
     elif isinstance(left, str) and isinstance(right, date) and left[:4].isdigit():

@@ -41,6 +41,7 @@ def compile_expression(source: Text, tables: Tables) -> tuple[Function, Function
         value = Translator(Program(source.place), source, tables)
         test = Translator(Program(source.place), source, tables, condition=True)
         evaluate = value.program.function(value_code(value, node))
+        value.note_usage(node, "result")
         matches = test.program.function(test.code(node), condition=True)
     return evaluate, matches, tuple(dict.fromkeys(value.paths))
 
@@ -65,6 +66,6 @@ def compile_renderer(source: Text, tables: Tables, kind: str) -> Function:
     translator = Translator(program, source, tables)
     code = text_code(translator, parse_template(source), kind, first=True)
     if kind == "url":
-        named = ", ".join(map(str, dict.fromkeys(translator.paths))) or "the URL"
+        named = ", ".join(dict.fromkeys(map(str, translator.paths))) or "the URL"
         code = program.site(program.call(escaping.whole_url, code), Site(named, source.place))
     return program.function(code)

@@ -1,5 +1,6 @@
 """Dates and time zones. A time without an offset is never given one by guessing."""
 
+import re
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -10,6 +11,11 @@ from gateway.expressions.values import Refused, text, wrong
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECONDS = {"s": 1_000_000, "ms": 1000, "us": 1, "ns": Decimal("0.001")}
+_INSTANT = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d[\d:.]*(?:[Zz]|[+-]\d\d(?::?\d\d)?)", re.ASCII)
+
+
+def looks_like_instant(value: str) -> bool:
+    return _INSTANT.fullmatch(value) is not None
 
 
 def zone(name: Any) -> ZoneInfo:

@@ -20,6 +20,7 @@ from gateway.expressions.values import (
     item,
     items,
     text,
+    text_or_items,
     within_limit,
     wrong,
 )
@@ -216,7 +217,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "list": lists.to_list,
     "first": lambda value: lists.end(value, 0),
     "last": lambda value: lists.end(value, -1),
-    "reverse": lambda value: (value if isinstance(value, str) else list(items(value)))[::-1],
+    "reverse": lambda value: text_or_items(value)[::-1],
     "join": lists.join,
     "sum": lists.sum_,
     "min": lambda value, attribute=None: lists.end(lists.sort(value, attribute=attribute), 0),
@@ -247,6 +248,12 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "escape": escaping.xml_value,
     "e": escaping.xml_value,
 }
+
+# What is passed to one of these is meant to be a list.
+LIST_FILTERS = frozenset({
+    "batch", "first", "groupby", "join", "last", "list", "map", "max", "min", "reject", "rejectattr",
+    "select", "selectattr", "sort", "sum", "unique",
+})  # fmt: skip
 
 # `body.name.lower()` reads as Python, but calls these and never a method of the value.
 METHODS: dict[str, Callable[..., Any]] = {

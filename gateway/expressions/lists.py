@@ -1,11 +1,25 @@
 """Filters over lists. Each gives a list, never an iterator, so its result can go straight into a body."""
 
+import decimal
 from collections.abc import Callable
 from typing import Any
 
-from gateway.expressions.comparing import TESTS, exact
-from gateway.expressions.numbers import Number, add, looks_numeric, number
-from gateway.expressions.values import MISSING, Absent, Refused, dig, items, joined, text, wrong
+from gateway.core.repeats import UnexpectedRepeat
+from gateway.expressions.comparing import TESTS, exact, reading_of
+from gateway.expressions.numbers import Number, add, number
+from gateway.expressions.values import (
+    MISSING,
+    Absent,
+    Refused,
+    dig,
+    items,
+    joined,
+    text,
+    text_or_items,
+    wrong,
+)
+
+_ANY_SIZE = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 
 
 def reader(attribute: Any, default: Any = MISSING, *, needed: bool = True) -> Callable[[Any], Any]:
@@ -32,11 +46,13 @@ def length(value: Any) -> int:
 
 def to_list(value: Any) -> list[Any]:
     """A list as it is, nothing for null, and any other value as a list of one."""
-    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+    if isinstance(value, list | tuple | UnexpectedRepeat):
+        return list(items(value))
+    return [] if value is None else [value]
 
 
 def end(value: Any, index: int) -> Any:
-    if not (found := value if isinstance(value, str) else items(value)):
+    if not (found := text_or_items(value)):
         raise Absent("an empty list or text where an item is needed")
     return found[index]
 
@@ -54,9 +70,9 @@ def sum_(value: Any, attribute: Any = None, start: Any = 0) -> Number:
 
 def sort(value: Any, reverse: bool = False, case_sensitive: bool = False, attribute: Any = None) -> list[Any]:
     read = reader(attribute)
-    # XML gives numbers as text, and "10" must not come before "9".
-    if all(isinstance(found, str) and looks_numeric(found) for found in map(read, items(value))):
-        return sorted(value, key=lambda each: number(read(each)), reverse=reverse)
+    keys = list(map(read, items(value)))
+    if all(isinstance(found, str) for found in keys) and (reading := reading_of(keys)):
+        return sorted(items(value), key=lambda each: reading(read(each)), reverse=reverse)
 
     def key(each: Any) -> Any:
         if (found := read(each)) is None:
@@ -69,22 +85,29 @@ def sort(value: Any, reverse: bool = False, case_sensitive: bool = False, attrib
         raise Refused("values of different kinds cannot be sorted") from None
 
 
-def _groups(value: Any, attribute: Any, default: Any = MISSING) -> dict[Any, list[Any]]:
-    groups: dict[Any, list[Any]] = {}
-    read = reader(attribute, default)
+def _groups(value: Any, read: Callable[[Any], Any]) -> list[list[Any]]:
+    groups: dict[object, list[Any]] = {}
     for each in items(value):
-        if isinstance(key := read(each), dict | list):
-            raise wrong(key, "text or a number")
-        groups.setdefault(key, []).append(each)
-    return groups
+        groups.setdefault(_group_key(read(each)), []).append(each)
+    return list(groups.values())
+
+
+def _group_key(value: Any) -> object:
+    """A number goes by its digits: its own hash is predictable, so a message could make them all collide."""
+    if isinstance(value, dict | list):
+        raise wrong(value, "text or a number")
+    if type(value) in (int, decimal.Decimal, float):
+        return "number", str(_ANY_SIZE.normalize(number(value) or 0))
+    return value
 
 
 def unique(value: Any, *, attribute: Any = None) -> list[Any]:
-    return [group[0] for group in _groups(value, attribute).values()]
+    return [group[0] for group in _groups(value, reader(attribute))]
 
 
 def groupby(value: Any, attribute: Any, default: Any = MISSING) -> list[Any]:
-    groups = [{"grouper": key, "list": group} for key, group in _groups(value, attribute, default).items()]
+    read = reader(attribute, default)
+    groups = [{"grouper": read(group[0]), "list": group} for group in _groups(value, read)]
     return sort(groups, attribute="grouper")
 
 

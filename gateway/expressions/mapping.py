@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import nodes
 
+from gateway.core.repeats import is_plural
 from gateway.core.spelling import nearest
 from gateway.expressions import values
 from gateway.expressions.compiler import Function, Tables, value_code, within_python_limits
@@ -33,11 +34,13 @@ class _Builder:
     def __init__(self) -> None:
         self.problems: list[Invalid] = []
 
-    def code(self, translator: Translator, source: Any, omitting: list[bool] | None = None) -> str:
+    def code(
+        self, translator: Translator, source: Any, omitting: list[bool] | None = None, key: str = ""
+    ) -> str:
         """`omitting` is the enclosing object's or list's; it gets an entry if this value may be left out."""
         try:
             if isinstance(source, str):
-                return _template(_reading(translator, source), omitting)
+                return _template(_reading(translator, source), omitting, key)
             if isinstance(source, dict | list):
                 return self._container(translator, source)
             return translator.program.constant(source)
@@ -54,13 +57,13 @@ class _Builder:
         else:
             pairs = []
             for key, each in source.items():
-                if key == "foreach" or key == "for-each":
+                if key in ("foreach", "for-each"):
                     raise Invalid(
                         f"`{key}` is not a loop", "did you mean `for_each`?", place=place_of(source)
                     )
                 named = _reading(translator, str(key) if not isinstance(key, str) else key)
                 name = text_code(named, parse_template(named.source), "text")
-                pairs.append(f"{name}: {self.code(translator, each, omitting)}")
+                pairs.append(f"{name}: {self.code(translator, each, omitting, named.source)}")
             code = f"{{{', '.join(pairs)}}}"
         return translator.program.call(values.without_omitted, code) if omitting else code
 
@@ -104,13 +107,16 @@ def _reading(translator: Translator, written: str) -> Translator:
     return replace(translator, source=as_text(written, translator.source.place if unplaced else None))
 
 
-def _template(translator: Translator, omitting: list[bool] | None) -> str:
+def _template(translator: Translator, omitting: list[bool] | None, key: str) -> str:
     pieces = parse_template(translator.source)
     if not is_lone(pieces):
         return text_code(translator, pieces, "text")
     if omitting is not None and (omissions := frozenset(map(id, _omissions(pieces[0])))):
         omitting.append(True)
         translator = replace(translator, omissions=omissions)
+    # As in `lines: "{{ body.order.line }}"`.
+    if (parts := translator.origin(pieces[0])) and is_plural(key, str(parts[-1])):
+        translator.note_usage(pieces[0], "list_or_text")
     return value_code(translator, pieces[0])
 
 

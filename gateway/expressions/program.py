@@ -9,6 +9,7 @@ import decimal
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from gateway.core.failures import Failed
 from gateway.expressions.errors import ExpressionError, MissingName
 from gateway.expressions.source import Place
 from gateway.expressions.values import MISSING, Absent, Refused
@@ -106,7 +107,7 @@ class Program:
         if site.is_path and isinstance(error, LookupError | TypeError):
             return MissingName(f"{site.label} is missing", site.place)
         # Only our own words are shown: another exception's text may quote the value.
-        if isinstance(error, Refused):
+        if isinstance(error, Refused | Failed):
             cause = str(error)
         elif isinstance(error, decimal.DecimalException | OverflowError):
             cause = "the result is out of range, or has too many digits to be exact"

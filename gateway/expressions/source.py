@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 
 class Place(NamedTuple):
@@ -17,6 +17,10 @@ class Place(NamedTuple):
 
 NOWHERE = Place()
 
+# How a path's value is used, which tells the XML reader what must be a list. "result" is the value of a
+# whole expression. "list_or_text" fits both, as `length` does.
+Usage = Literal["", "result", "list", "list_or_text"]
+
 
 class Path(NamedTuple):
     """A name and the fields read from it: `body.lines[0].sku` is ("body", "lines", 0, "sku").
@@ -26,6 +30,7 @@ class Path(NamedTuple):
 
     parts: tuple[str | int, ...]
     place: Place
+    usage: Usage = ""
 
     def __str__(self) -> str:
         return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in self.parts)[1:]

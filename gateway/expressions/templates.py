@@ -73,7 +73,9 @@ def loop_over(translator: Translator, each: nodes.Node, name: str) -> tuple[str,
     """The code of the list, the item's variable, and the names known inside the loop."""
     parts = translator.parts(each)
     item = Local(translator.program.variable(), (*parts, "*") if parts else ())
-    return translator.call(each, values.items, each), item, translator.local | {name: item}
+    listed = translator.call(each, values.items, each)
+    translator.note_usage(each, "list")
+    return listed, item, translator.local | {name: item}
 
 
 def _for(translator: Translator, node: nodes.For, kind: str) -> str:

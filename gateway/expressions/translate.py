@@ -10,14 +10,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jinja2 import nodes
+from jinja2.compiler import operators
 
 from gateway.core.spelling import nearest
 from gateway.expressions import comparing, numbers, values
 from gateway.expressions.comparing import TESTS
 from gateway.expressions.errors import Invalid
-from gateway.expressions.filters import FILTERS, FUNCTIONS, METHODS, format_
+from gateway.expressions.filters import FILTERS, FUNCTIONS, LIST_FILTERS, METHODS, format_
+from gateway.expressions.labels import label
 from gateway.expressions.program import Program, Site
-from gateway.expressions.source import Path, Text, fill, unfilled
+from gateway.expressions.source import Path, Text, Usage, fill, unfilled
 
 Parts = tuple[str | int, ...]
 
@@ -30,15 +32,15 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "%": numbers.remainder,
     "**": numbers.power,
 }
-_COMPARISONS: dict[str, tuple[str, Callable[[Any, Any], bool]]] = {
-    "eq": ("==", comparing.equal),
-    "ne": ("!=", comparing.unequal),
-    "lt": ("<", comparing.less),
-    "lteq": ("<=", comparing.at_most),
-    "gt": (">", comparing.greater),
-    "gteq": (">=", comparing.at_least),
-    "in": ("in", comparing.within),
-    "notin": ("not in", comparing.outside),
+_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    "eq": comparing.equal,
+    "ne": comparing.unequal,
+    "lt": comparing.less,
+    "lteq": comparing.at_most,
+    "gt": comparing.greater,
+    "gteq": comparing.at_least,
+    "in": comparing.within,
+    "notin": comparing.outside,
 }
 # Filters that take the name of a filter or test: which argument it is, and what it may name.
 _NAMING: dict[str, tuple[int, Mapping[str, Any]]] = {
@@ -123,6 +125,17 @@ class Translator:
             return (*start, *keys) if start else ()
         return (root.name, *keys) if self._in_scope(root) else ()
 
+    def origin(self, node: nodes.Node) -> Parts:
+        """The path that gives a node its value, also through `default` and `or`."""
+        match node:
+            case nodes.Filter(name="default" | "d", node=nodes.Node() as inner) | nodes.Or(left=inner):
+                return self.origin(inner)
+        return self.parts(node)
+
+    def note_usage(self, node: nodes.Node, usage: Usage) -> None:
+        if parts := self.origin(node):
+            self.paths.append(Path(parts, self.source.place_at(node.lineno), usage))
+
     def _in_scope(self, name: nodes.Name) -> bool:
         return name.name not in (*self.local, *self.source.inserts, "null", "omit", "tables")
 
@@ -178,9 +191,13 @@ class Translator:
 
     def _subscript(self, node: nodes.Getitem) -> str:
         container, key = self.code(node.node), node.arg
+        if isinstance(key, nodes.Neg) or label(key).startswith("loop."):
+            self.note_usage(node.node, "list")
         if isinstance(key, nodes.Slice):
             bounds = (self.code(bound) if bound else "" for bound in (key.start, key.stop, key.step))
-            return self.site(node, self.program.call(values.sliceable, container) + f"[{':'.join(bounds)}]")
+            return self.site(
+                node, self.program.call(values.text_or_items, container) + f"[{':'.join(bounds)}]"
+            )
         return self.site(node, self.program.call(values.item, container, self.code(key)), is_path=True)
 
     def _or_missing(self, node: nodes.Node) -> str:
@@ -202,11 +219,10 @@ class Translator:
     def _compare(self, node: nodes.Compare) -> str:
         left, tests = node.expr, []
         for operand in node.ops:
-            symbol, function = _COMPARISONS[operand.op]
-            if symbol in ("==", "!=") and _is_word(operand.expr):
-                tests.append(f"{self.code(left)} {symbol} {self.code(operand.expr)}")
+            if operand.op in ("eq", "ne") and _is_word(operand.expr):
+                tests.append(f"{self.code(left)} {operators[operand.op]} {self.code(operand.expr)}")
             else:
-                tests.append(self.call(node, function, left, operand.expr))
+                tests.append(self.call(node, _COMPARISONS[operand.op], left, operand.expr))
             left = operand.expr
         return f"({' and '.join(tests)})"
 
@@ -231,6 +247,8 @@ class Translator:
         if subject is not None:
             tolerant = name in ("default", "d", "defined", "undefined")
             arguments.append(self._or_missing(subject) if tolerant else self.code(subject))
+            if noun == "filter" and (name in LIST_FILTERS or name in ("length", "count")):
+                self.note_usage(subject, "list" if name in LIST_FILTERS else "list_or_text")
         arguments += map(self.code, node.args)
         arguments += (f"{keyword.key}={self.code(keyword.value)}" for keyword in node.kwargs)
         return self.site(node, self.program.call(table[name], *arguments))
@@ -262,39 +280,3 @@ def _is_text(node: nodes.Node) -> bool:
 def _is_word(node: nodes.Node) -> bool:
     """Text without a digit, which no number or date can equal: Python's own `==` is enough for it."""
     return isinstance(node, nodes.Const) and _is_text(node) and not any(map(str.isdigit, node.value))
-
-
-def label(node: nodes.Node) -> str:
-    """How an error names a part of an expression. Quoted text is left out, as it may be a secret."""
-    match node:
-        case nodes.Name(name=name):
-            return name
-        case nodes.Getattr(node=inner, attr=key):
-            return f"{label(inner)}.{key}"
-        case nodes.Getitem(node=inner, arg=key):
-            return f"{label(inner)}[{repr(key.value) if isinstance(key, nodes.Const) else label(key)}]"
-        case nodes.Const(value=value) if not isinstance(value, str):
-            return str(value)
-        case nodes.Filter(node=inner, name=name) if inner:
-            return f"{_operand(inner)} | {name}"
-        case nodes.Test(node=inner, name=name):
-            return f"{_operand(inner)} is {name}"
-        case nodes.Call(node=inner):
-            return f"{label(inner)}()"
-        case nodes.BinExpr(left=left, right=right):
-            return f"{_operand(left)} {node.operator} {_operand(right)}"
-        case nodes.UnaryExpr(node=inner):
-            return f"{node.operator.replace('not', 'not ')}{_operand(inner)}"
-        case nodes.Compare(expr=left, ops=operands):
-            return " ".join([label(left), *(f"{_COMPARISONS[o.op][0]} {label(o.expr)}" for o in operands)])
-        case nodes.Concat(nodes=pieces):
-            return " ~ ".join(map(label, pieces))
-        case nodes.CondExpr(expr1=then, expr2=otherwise):
-            return f"{label(then)} if ..." + (f" else {label(otherwise)}" if otherwise else "")
-    return "..."
-
-
-def _operand(node: nodes.Node) -> str:
-    return (
-        f"({label(node)})" if isinstance(node, nodes.BinExpr | nodes.Concat | nodes.CondExpr) else label(node)
-    )

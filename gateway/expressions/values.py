@@ -6,6 +6,8 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+from gateway.core.repeats import UnexpectedRepeat
+
 # What one expression may make. A message cannot ask for more, whatever numbers it holds.
 LONGEST_TEXT = 64 * 2**20
 LONGEST_REPEAT = 100_000
@@ -40,6 +42,8 @@ def kind_of(value: object) -> str:
 
 
 def wrong(value: object, wanted: str) -> Refused:
+    if isinstance(value, UnexpectedRepeat):
+        value.refuse()
     if value is None:
         return Absent(f"null where {wanted} is needed")
     return Refused(f"{kind_of(value)} where {wanted} is needed")
@@ -91,6 +95,8 @@ def items(value: Any) -> Any:
     """What a loop runs over. Text and objects are refused: their letters or keys are never what was meant."""
     if isinstance(value, list | tuple):
         return value
+    if isinstance(value, UnexpectedRepeat):
+        return value.items  # safe, since a single element is refused below
     raise wrong(value, "a list")
 
 
@@ -99,8 +105,10 @@ def unpackable(value: Any) -> list[Any]:
     return [list(each.values()) if isinstance(each, dict) else items(each) for each in items(value)]
 
 
-def sliceable(value: Any) -> Any:
-    return value if isinstance(value, str | bytes) else items(value)
+def text_or_items(value: Any) -> Any:
+    if not isinstance(value, str | bytes | list | tuple):
+        raise wrong(value, "a list")
+    return value
 
 
 def with_loop(values: list[Any]) -> Iterable[tuple[dict[str, Any], Any]]:

@@ -1,11 +1,11 @@
 """An HTTP answer as expressions read it, for lookups and for targets."""
 
 import codecs
-from email.message import Message as MimeHeaders
 from typing import Any
 
 from gateway.clients.calls import Answer
 from gateway.core import jsontext
+from gateway.steps.decode import media_type, read_text
 from gateway.steps.xml import Repeated, parse_xml
 
 UNREADABLE = (ValueError, LookupError, ArithmeticError, RecursionError)
@@ -13,11 +13,10 @@ UNREADABLE = (ValueError, LookupError, ArithmeticError, RecursionError)
 
 def read_body(answer: Answer, format: str | None = None, repeated: Repeated | None = None) -> Any:
     """As XML if its content type says so, else as JSON. Raises one of UNREADABLE."""
-    mime = MimeHeaders()
-    mime["content-type"] = answer.header("content-type") or ""
+    content_type = answer.header("content-type") or ""
     if format == "text":
-        return answer.body.decode(mime.get_content_charset("utf-8"), "replace")
-    if format == "xml" or (format is None and mime.get_content_subtype().endswith("xml")):
+        return read_text(answer.body, content_type)
+    if format == "xml" or (format is None and media_type(content_type).get_content_subtype().endswith("xml")):
         return parse_xml(answer.body, repeated=repeated)
     return jsontext.loads(answer.body.removeprefix(codecs.BOM_UTF8))
 
@@ -65,10 +64,10 @@ class _Headers(dict[str, str]):
         return self[name] if name in self else default  # noqa: SIM401
 
 
-def as_response(answer: Answer) -> dict[str, Any]:
+def as_response(answer: Answer, repeated: Repeated | None = None) -> dict[str, Any]:
     """The name `response`. A body that is neither JSON nor XML is its text."""
     try:
-        body = read_body(answer)
+        body = read_body(answer, repeated=repeated)
     except UNREADABLE:
         body = answer.body.decode(errors="replace")
     headers = _Headers((name.lower(), value) for name, value in answer.headers.items())

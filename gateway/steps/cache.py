@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from gateway.core.repeats import UnexpectedRepeat
+
 _PER_ENTRY = 200  # the entry itself, and its place in the dictionary
 
 
@@ -52,4 +54,6 @@ def _memory(value: Any) -> int:
             pending += (*value, *value.values())
         elif isinstance(value, list | tuple):
             pending += value
+        elif isinstance(value, UnexpectedRepeat):
+            pending += value.items
     return size

@@ -1,8 +1,8 @@
 """A message's bytes as the `body` of its expressions. An error gives the place, and quotes nothing."""
 
+import codecs
 import gzip
 import io
-import json
 import re
 import zlib
 from collections.abc import Callable
@@ -33,7 +33,7 @@ def _malformed(code: str, problem: str) -> Failed:
 class Decoder:
     def __init__(self, format: str, limits: "Limits", repeated: Repeated | None = None) -> None:
         self._max_body, self.max_depth = limits.max_body, limits.max_depth
-        self._repeated = repeated
+        self.format, self.repeated = format, repeated or Repeated()
         readers: dict[str, Callable[[bytes, Properties], Any]] = {
             "json": self._json,
             "xml": self._xml,
@@ -69,16 +69,13 @@ class Decoder:
         return data
 
     def _json(self, data: bytes, properties: Properties) -> Any:
+        data = data.removeprefix(codecs.BOM_UTF8)
         try:
-            if data[0] >= 0xEF:  # a byte order mark
-                data = data.decode(json.detect_encoding(data)).encode()
             structure = data.translate(_AS_STEPS, _NOT_STRUCTURE)
             if structure.count(1) > self.max_depth and nests_deeper(data, self.max_depth):
                 raise _malformed("too_deep", f"is nested deeper than the limit of {self.max_depth}")
             return loads(data)
-        except UnicodeError:
-            problem = "it is not UTF-8"
-        except JsonError as error:
+        except (JsonError, UnicodeError) as error:
             problem = _json_problem(str(error), data)
         except ArithmeticError:
             problem = "a number's exponent is out of range"
@@ -86,7 +83,7 @@ class Decoder:
 
     def _xml(self, data: bytes, properties: Properties) -> Any:
         try:
-            return parse_xml(data, self.max_depth, self._repeated)
+            return parse_xml(data, self.max_depth, self.repeated)
         except XmlError as error:
             raise _malformed(error.code, str(error)) from None
 
@@ -102,6 +99,10 @@ def nests_deeper(data: bytes, limit: int) -> bool:
 
 
 def _json_problem(message: str, data: bytes) -> str:
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        return f"it is not UTF-8 at byte {error.start}"
     if found := re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", message):
         at = int(found[2])
         line, column = data.count(b"\n", 0, at) + 1, at - data.rfind(b"\n", 0, at)
@@ -110,11 +111,6 @@ def _json_problem(message: str, data: bytes) -> str:
         return f"the escape at byte {half} is half of a character"
     if "truncated" in message:
         return f"it ends too early, at byte {len(data)}"
-    if "UTF-8" in message:
-        try:
-            data.decode()
-        except UnicodeDecodeError as error:
-            return f"it is not UTF-8 at byte {error.start}"
     return "a number is out of range" if "range" in message else "it cannot be read"
 
 
@@ -123,11 +119,20 @@ def _half_a_character(data: bytes) -> int | None:
     return next((escape.start() for escape in _ESCAPE.finditer(data) if escape[1]), None)
 
 
-def _text(data: bytes, properties: Properties) -> str:
+def media_type(content_type: str) -> MimeHeaders:
     headers = MimeHeaders()
-    headers["content-type"] = properties.get("content_type", "")
+    headers["content-type"] = content_type
+    return headers
+
+
+def read_text(data: bytes, content_type: str) -> str:
+    """In the charset that the content type names, else UTF-8. Raises ValueError or LookupError."""
+    return data.decode(media_type(content_type).get_content_charset("utf-8")).removeprefix("\ufeff")
+
+
+def _text(data: bytes, properties: Properties) -> str:
     try:
-        return data.decode(headers.get_content_charset("utf-8")).removeprefix("\ufeff")
+        return read_text(data, properties.get("content_type", ""))
     except UnicodeDecodeError as error:
         problem = f"is not {error.encoding} text at byte {error.start}; `content_type` may name its charset"
     except (LookupError, ValueError):

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gateway.clients import Clients
 from gateway.clients.calls import BUSY, CallError
@@ -15,9 +15,7 @@ from gateway.core.failures import TARGET_FAULTS, Category, Failed, Failure, Stag
 from gateway.core.message import Scope
 from gateway.steps.cache import Cache
 from gateway.steps.lookups import ByHttp, BySql, Lookup
-
-if TYPE_CHECKING:
-    from gateway.config import Project
+from gateway.steps.marks import DEGRADED
 
 _SOON = 1.0
 
@@ -30,10 +28,8 @@ class LookupHeld(Failed):
         self.delay = delay
 
 
-def compile_enrich(
-    step: Enrich, route: Route, project: "Project", clients: Clients
-) -> Callable[[Scope], Awaitable[bool]]:
-    """The step sets `scope[into]`, and gives whether that is a stale or default value. Raises Failed."""
+def compile_enrich(step: Enrich, route: Route, clients: Clients) -> Callable[[Scope], Awaitable[bool]]:
+    """The step sets `scope[into]`, and marks the scope if that is a stale or default value."""
     owner = f"enrich:{step.into}"
     lookup: Lookup
     if step.http:
@@ -57,7 +53,6 @@ class _Enricher:
 
     async def run(self, scope: Scope) -> bool:
         key = self._lookup.key(scope)
-        degraded = False
         if self._fresh_for and (entry := self._cache.get(key, time.monotonic() - self._fresh_for)):
             value = entry.value
         else:
@@ -66,9 +61,9 @@ class _Enricher:
                 asking = self._in_flight[key] = asyncio.create_task(self._ask(key, scope))
             value = await asyncio.shield(asking)
             if isinstance(value, Failed):
-                value, degraded = self._fallback(key, value), True
+                value, scope[DEGRADED] = self._fallback(key, value), True
         scope[self._into] = copy.deepcopy(value) if self._hooked else value
-        return degraded
+        return True
 
     def _fallback(self, key: Hashable, error: Failed) -> Any:
         if self._step.stale and (entry := self._cache.get(key, time.monotonic() - self._step.stale)):

@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
 from pydantic import BaseModel
 
 from gateway.core import jsontext
@@ -69,9 +70,10 @@ class _Hook:
         message = Message(scope)
         try:
             async with asyncio.timeout(self._timeout) as limit:
-                result, error = await self._in_thread(message) if self._blocks else (None, None)
-                if not self._blocks:
-                    result = self._function(message)
+                if self._blocks:
+                    result, error = await self._in_thread(message)
+                else:
+                    result, error = self._function(message), None
                 if inspect.isawaitable(result):
                     result = await result
         except BaseException as raised:
@@ -117,6 +119,8 @@ class _Hook:
                 self._stuck.add(ended)
 
     def _classify(self, error: BaseException) -> Failed:
+        if isinstance(error, Failed):  # it used an UnexpectedRepeat
+            return Failed(structs.replace(error.failure, stage=self._stage, place=self._place))
         kind = type(error).__name__
         line = modules.raised_at(error, self._root)
         failed = self._failed(
@@ -171,5 +175,7 @@ def _is_finite(value: Any) -> bool:
 def _snapshot(body: Any) -> tuple[type, str | bytes] | None:
     try:
         return type(body), body if isinstance(body, str | bytes) else jsontext.dumps(body)
+    except Failed:  # it holds an UnexpectedRepeat
+        return type(body), repr(body)
     except (TypeError, ValueError, RecursionError):
         return None

@@ -61,7 +61,7 @@ class ByHttp:
         try:
             return read_body(answer, self._config.format, self._repeated)
         except UNREADABLE:
-            wanted = (self._config.format or "JSON or XML").upper().replace(" OR ", " or ")
+            wanted = self._config.format.upper() if self._config.format else "JSON or XML"
             problem = f"{address.name} answered {answer.status} with a body that is not {wanted}"
             response = caller.secrets.response(answer)
             raise CallError(Category.SERVER_ERROR, "bad_response", problem, response=response) from None

@@ -4,69 +4,47 @@ One `<line>` does not show that there could be two, so the document cannot tell.
 `from.repeated`, by its schema, and by looping over an element, indexing it or passing it to a list filter.
 """
 
-import re
 from collections.abc import Iterator
+from typing import Any
 
 from gateway.config.models.route import Route
-from gateway.config.uses import compiled_in
-from gateway.steps.xml import Repeated, is_wrapper
+from gateway.config.uses import uses
+from gateway.core.repeats import is_plural
+from gateway.steps.xml import Repeated
 
-_KEY = r"""\.(\w+)|\[\s*["']([^"']+)["']\s*\]"""
-_PATH = r"""[^\W\d]\w*(?:\.\w+|\[\s*(?:-?\d+|["'][^"']+["'])\s*\])+"""
-_NOT_XML = ("headers", "properties", "response", "ids", "tables")
-_LIST_FILTERS = (
-    "batch|first|groupby|join|last|list|map|max|min|reject|rejectattr|select|selectattr|sort|sum|unique"
-)
-_USED_AS_LIST = re.compile(
-    rf"({_PATH})\s*(?:\|\s*(?:{_LIST_FILTERS})\b|\[(?:-\d|loop\.))|\bfor\s+\w+\s+in\s+({_PATH})\s*-?%"
-)
+_NOT_XML = ("headers", "properties", "ids", "routing_key")
 
 
 def repeated_in(route: Route) -> Repeated:
-    repeated = Repeated(_lists(route))
-    for compiled in compiled_in(route):
-        repeated.counted.update(re.findall(r"\.(\w+)\s*\|\s*(?:length|count)\b", str(compiled.source)))
+    repeated = Repeated(route.from_.repeated)
+    split = [path for branch in route.to if branch.for_each for path in branch.for_each.paths]
+    for path, known in uses(route):
+        root, *parts = path.parts
+        if root in _NOT_XML or (root == "response" and parts[:1] != ["body"]):
+            continue
+        if root == "response":
+            del parts[0]
+        if path.usage == "list" or (path.usage == "result" and path in split):
+            parts.append("*")
+        # A field that a `transform` made is no element, though one may have its name.
+        if root == "body" and parts and parts[0] in (known.made or ()):
+            parts[0] = ""
+        repeated.add(_lists_along(parts))
+        if path.usage == "list_or_text" and parts:
+            repeated.unless_text.add(str(parts[-1]))
     return repeated
 
 
-def _lists(route: Route) -> Iterator[str]:
+def _lists_along(parts: list[str | int]) -> Iterator[str]:
     """Each as `name` or `parent.name`."""
-    yield from route.from_.repeated
-    for branch in route.to:
-        if branch.for_each:
-            yield from _looped(branch.for_each.source)
-    for compiled in compiled_in(route):
-        yield from _in_source(compiled.source)
-        for parts, _ in compiled.paths:
-            names: list[str] = []
-            for part in () if parts[0] in _NOT_XML else parts[1:]:
-                if isinstance(part, str) and part != "*":
-                    names.append(part)
-                    # Known ahead, so that an empty wrapper gives an empty list.
-                    if len(names) > 1 and is_wrapper(*names[-2:]):
-                        yield ".".join(names[-2:])
-                elif len(names) > 1:
-                    yield ".".join(names[-2:])
-
-
-def _in_source(source: object) -> Iterator[str]:
-    if isinstance(source, str):
-        for filtered, looped in _USED_AS_LIST.findall(source):
-            yield from _looped(filtered or looped)
-    elif isinstance(source, dict):
-        yield from _looped(str(source.get("for_each", "")))
-        yield from _in_source(list(source.values()))
-    elif isinstance(source, list):
-        for item in source:
-            yield from _in_source(item)
-
-
-def _looped(expression: str) -> Iterator[str]:
-    if match := re.match(rf"\s*({_PATH})\s*(\|\s*default\b.*|or\b.*)?$", expression):
-        names = [dotted or quoted for dotted, quoted in re.findall(_KEY, match[1])]
-        # A path that starts at a loop's variable does not say what its parent is called.
-        if names and re.split(r"[.\[]", match[1])[0] not in _NOT_XML:
-            yield ".".join(names[-2:])
+    parent = name = ""
+    for part in parts:
+        is_item = isinstance(part, int) or part == "*"
+        if not is_item:
+            parent, name = name, str(part)
+        # The reader knows a plural by itself. Named ahead, an empty `<lines/>` also gives an empty list.
+        if name and (is_item or is_plural(parent, name)):
+            yield f"{parent}.{name}" if parent else name
 
 
 def arrays_in(schema: object, parent: str = "") -> Iterator[str]:
@@ -79,8 +57,14 @@ def arrays_in(schema: object, parent: str = "") -> Iterator[str]:
     for key, value in schema.items():
         if key == "properties" and isinstance(value, dict):
             for name, field in value.items():
-                if isinstance(field, dict) and field.get("type") in ("array", ["array", "null"]):
+                if _is_array(field):
                     yield f"{parent}.{name}" if parent else name
                 yield from arrays_in(field, name)
         else:
             yield from arrays_in(value, parent)
+
+
+def _is_array(schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    return "array" in str(schema.get("type")) or any(map(_is_array, schema.get("anyOf", ())))

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from gateway.core.repeats import UnexpectedRepeat, is_plural
+
 _XSI = "{http://www.w3.org/2001/XMLSchema-instance}"
 _NOT_DATA = {f"{_XSI}nil", f"{_XSI}schemaLocation", f"{_XSI}noNamespaceSchemaLocation"}
 # Past these, libxml2 refuses a document unless it is told to expect a huge one.
@@ -32,23 +34,14 @@ class Repeated:
     def __init__(self, paths: Iterable[str] = ()) -> None:
         self.anywhere: set[str] = set()
         self.under: dict[str, set[str]] = {}
-        # Those whose `length` is taken: a list if they hold fields, while text has a length of its own.
-        self.counted: set[str] = set()
+        # Lists only if they hold fields: the route's use of them would also fit a text.
+        self.unless_text: set[str] = set()
         self.add(paths)
 
     def add(self, paths: Iterable[str]) -> None:
         for path in paths:
             *parents, name = path.removeprefix("body.").split(".")
             (self.under.setdefault(parents[-1], set()) if parents else self.anywhere).add(name)
-
-
-def is_wrapper(parent: str, name: str) -> bool:
-    """Whether the names alone say that `name` repeats, as in `<lines><line>` or `<ArrayOfLine><Line>`."""
-    parent, name = parent.lower(), name.lower()
-    stem = name.removesuffix("y")
-    return stem in parent and parent in (
-        f"{name}s", f"{name}es", f"{stem}ies", f"{name}list", f"{name}_list", f"{name}-list", f"arrayof{name}"
-    )  # fmt: skip
 
 
 def local_name(tag: str) -> str:
@@ -95,7 +88,10 @@ def read_tree(data: bytes, max_depth: int = 128) -> Any:
 
 
 def parse_xml(data: bytes, max_depth: int = 128, repeated: Repeated | None = None) -> dict[str, Any]:
-    """`{root's name: its content}`. Raises XmlError."""
+    """`{root's name: its content}`. Raises XmlError.
+
+    Given `repeated`, any other element that repeats is an `UnexpectedRepeat`. Without it, that is a list.
+    """
     lists = repeated or Repeated()
 
     def content(element: Any, name: str, depth: int) -> Any:
@@ -113,18 +109,23 @@ def parse_xml(data: bytes, max_depth: int = 128, repeated: Repeated | None = Non
                 return fields | {child: [] for child in listed}
             return fields | {"#text": text} if fields else text
         texts = [text]
+        children: dict[str, list[Any]] = {}
         for child in element:
             key = local_name(child.tag)
-            value = content(child, key, depth + 1)
-            if key not in fields:
-                counted = key in lists.counted and isinstance(value, dict)
-                repeats = counted or key in listed or key in lists.anywhere or is_wrapper(name, key)
-                fields[key] = [value] if repeats else value
-            elif isinstance(fields[key], list):
-                fields[key].append(value)
-            else:
-                fields[key] = [fields[key], value]
+            children.setdefault(key, []).append(content(child, key, depth + 1))
             texts.append(child.tail or "")
+        for key, values in children.items():
+            if (
+                key in listed
+                or key in lists.anywhere
+                or is_plural(name, key)
+                or (key in lists.unless_text and isinstance(values[0], dict))
+            ):
+                fields[key] = values
+            elif len(values) == 1:
+                fields[key] = values[0]
+            else:
+                fields[key] = UnexpectedRepeat(f"{name}.{key}", values) if repeated else values
         if mixed := "".join(texts).strip():
             fields["#text"] = mixed
         return fields
@@ -132,3 +133,12 @@ def parse_xml(data: bytes, max_depth: int = 128, repeated: Repeated | None = Non
     root = read_tree(data, max_depth)
     name = local_name(root.tag)
     return {name: content(root, name, 1)}
+
+
+def with_plain_lists(value: Any) -> Any:
+    """A copy in which each `UnexpectedRepeat` is a list, for a schema to judge."""
+    if isinstance(value, dict):
+        return {key: with_plain_lists(each) for key, each in value.items()}
+    if isinstance(value, UnexpectedRepeat):
+        value = value.items
+    return [with_plain_lists(each) for each in value] if isinstance(value, list) else value

@@ -1,6 +1,7 @@
 """What expressions give, what they refuse at load, and how they fail on a message."""
 
 import re
+import sys
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -69,6 +70,11 @@ def test_the_manual_names_every_filter():
         ("body.three == '03' or body.secret == 3", "false"),
         ("['10', '9'] | max", '"10"'),
         ("'2026-01-02T10:00Z' | date == '2026-01-02'", "true"),
+        ("[1, 1.0, true, '1', 0, -0.0, 10, 1e1, headers.rate, 0.1] | unique", '[1,true,"1",0,10,0.1]'),
+        ("[body.huge, body.tiny, body.huge, body.long, body.long + 0.01] | unique | length", "4"),
+        ("['true' == true, 'false' == false, 'false' != true, 'no' == false]", "[true,true,true,false]"),
+        ("'2026-03-01T01:00:00+05:30' < '2026-02-28T23:00:00Z'", "true"),
+        ("['2026-03-01T10:00:00.5Z', '2026-03-01T10:00:00Z'] | max", '"2026-03-01T10:00:00.5Z"'),
         ("'-' * 3", '"---"'),
         ("'%03d' % 7", '"007"'),
         ("1 < 2 < 2", "false"),
@@ -94,6 +100,13 @@ def test_the_manual_names_every_filter():
 )
 def test_values(source, result):
     assert as_json(source) == result
+
+
+@pytest.mark.parametrize("source", ["body | unique", "body | batch(1) | groupby(0)"])
+def test_numbers_whose_hashes_collide_are_grouped_in_linear_time(source):
+    """Compared pair by pair, these would outlast the test's time limit."""
+    numbers = [n * sys.hash_info.modulus for n in range(200_000)]
+    assert len(Expression(source).evaluate({"body": numbers})) == len(numbers)
 
 
 amounts = st.one_of(st.integers(-(10**30), 10**30), st.decimals(-(10**20), 10**20, places=6))

@@ -71,7 +71,7 @@ def test_a_failure_in_a_file_names_its_line():
     )
     with pytest.raises(MissingName, match=r"l\.sku is missing \(a\.xml:3\)"):
         template.renderer("xml")(SCOPE)
-    assert [str(path) for path in template.paths] == ["body.lines", "body.lines.*.sku"]
+    assert set(map(str, template.paths)) == {"body.lines", "body.lines.*.sku"}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from gateway.steps.decode import nests_deeper
 ECHO = {"transform": {"got": "{{ body }}"}}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 async def test_json_is_read_with_or_without_a_byte_order_mark(route, encoding):
     assert await route(ECHO).json('{"a": "žluť"}\r\n'.encode(encoding)) == {"got": {"a": "žluť"}}
 
@@ -55,7 +55,7 @@ async def test_unpacking_stops_at_the_size_limit(route, offline_project, name, p
         ("json", b'{"a": 1,\n "b": secret}', "invalid_json", "line 2, column 7"),
         ("json", b'{"secret": "x', "invalid_json", "ends too early"),
         ("json", b'["secret\xe9"]', "invalid_json", "not UTF-8 at byte 8"),
-        ("json", b"\xff\xff", "invalid_json", "not UTF-8"),
+        ("json", "[1]".encode("utf-16"), "invalid_json", "not UTF-8 at byte 0"),
         ("json", b"[NaN]", "invalid_json", "column 2"),
         ("json", b"1e99999999999999999999", "invalid_json", "out of range"),
         ("json", b"1" * 100_000, "invalid_json", "out of range"),

@@ -105,6 +105,90 @@ async def test_a_list_is_told_however_its_path_is_written(route):
     assert await route(format="xml", to=to).json(document) == "x"
 
 
+def lines(count):
+    return f"<order><id>7</id>{'<line><sku>A</sku></line><tag>giftcard</tag>' * count}</order>"
+
+
+@pytest.mark.parametrize("count", [1, 2])
+async def test_a_key_in_the_plural_takes_a_list(route, count):
+    orders = route(
+        {"transform": {"lines": "{{ body.order.line }}", "ids": "{{ body.order.id }}"}}, format="xml"
+    )
+    assert await orders.json(lines(count)) == {"lines": [{"sku": "A"}] * count, "ids": "7"}
+
+
+@pytest.mark.parametrize(
+    ("step", "element"),
+    [
+        (ECHO, "line"),
+        ({"transform": {"rows": "{{ body.order.line }}"}}, "line"),
+        ({"transform": {"rows": "{{ body.order.line | tojson }}"}}, "line"),
+        ({"filter": "body.order.line.sku | default('') == ''"}, "line"),
+        ({"filter": "'gift' in body.order.tag"}, "tag"),
+        ({"filter": "body.order.tag == 'giftcard'"}, "tag"),
+        ({"filter": "body.order.tag | length > 2"}, "tag"),
+        ({"filter": "body.order.tag[:1]"}, "tag"),
+        ({"python": "hooks:count"}, "line"),
+    ],
+)
+async def test_an_element_taken_for_a_single_one_never_turns_into_a_list(
+    route, offline_project, step, element
+):
+    offline_project.write("hooks.py", "def count(message): return [len(message.body['order']['line'])]")
+    failure = await route(step, format="xml").failure(lines(2))
+    assert failure.category == "transform"
+    assert f"add `repeated: [order.{element}]`" in failure.error
+    mended = route(step, format="xml", repeated=["order.line", "order.tag"])
+    assert (await mended.run(lines(2))).failure is None
+
+
+async def test_an_unexpected_repeat_chooses_no_other_branch(route):
+    http = {"url": "http://erp.invalid", "idempotent": True}
+    orders = route(format="xml", to=[{"when": "body.order.line.sku == 'A'", "http": http}, {"http": http}])
+    assert "`order.line` repeats" in (await orders.failure(lines(2))).error
+
+
+async def test_an_unexpected_repeat_passes_where_its_shape_makes_no_difference(route, offline_project):
+    offline_project.write("hooks.py", "def look(message): message.body['order']['id']")
+    schema = offline_project.schema(
+        "any", {"properties": {"order": {"additionalProperties": {"minItems": 2}}}}
+    )
+    untouched = route({"python": "hooks:look"}, {"validate": schema}, format="xml")
+    assert await untouched.sent(lines(2)) == lines(2).encode()
+    read = ["{{ body.order.id }}", "{{ body.order.get('tag') | list | length }}"]
+    assert await route({"transform": read}, format="xml").json(lines(2)) == ["7", 2]
+    to = {"http": {"url": "http://erp.invalid", "idempotent": True, "format": "xml"}}
+    assert (await route(ECHO, format="xml", to=to).sent(lines(2))).count(b"<line><sku>A</sku></line>") == 2
+
+
+async def test_a_list_that_a_transform_made_marks_no_element(route):
+    mapping = {"lines": {"for_each": "body.o.lines.line", "value": "{{ item }}"}}
+    to = {"for_each": "body.lines", "http": {"url": "http://erp.invalid", "idempotent": True}}
+    assert (
+        await route({"transform": mapping}, format="xml", to=to).json("<o><lines><line>a</line></lines></o>")
+        == "a"
+    )
+
+
+async def test_a_pydantic_model_says_which_elements_repeat(route, offline_project):
+    offline_project.write(
+        "models.py",
+        """
+        from pydantic import BaseModel
+
+        class Order(BaseModel):
+            line: list[dict]
+            tag: list[str] | None
+
+        class Document(BaseModel):
+            order: Order
+        """,
+    )
+    assert await route({"validate": "models:Document"}, ECHO, format="xml").json(lines(1)) == {
+        "order": {"id": "7", "line": [{"sku": "A"}], "tag": ["giftcard"]}
+    }
+
+
 async def test_countless_attributes_are_refused(route):
     orders, attributes = route(format="xml"), [f'a{n}=""' for n in range(1001)]
     assert await orders.sent(f"<a><b {' '.join(attributes[1:])}/><b a=''/></a>")

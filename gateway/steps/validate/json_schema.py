@@ -31,58 +31,61 @@ def _later_formats() -> dict[str, Callable[..., bool]]:
     }
 
 
-def json_schema_step(name: str, root: Path) -> Callable[[Scope], bool]:
-    file, _, pointer = name.partition("#")
-    files = SchemaFiles(root)
-    uri = files.add(root / file)
-    schema = files.documents[uri]
-    draft = str(schema.get("$schema", "")) if isinstance(schema, dict) else ""
-    try:
-        validator = jsonschema_rs.validator_for(
-            {"$ref": f"{uri}#{pointer}"},
-            registry=jsonschema_rs.Registry(list(files.documents.items()), retriever=_no_network),
-            retriever=_no_network,
-            validate_formats=True,
-            formats=_later_formats() if "draft-0" in draft else None,
-            mask="the value",
-        )
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        problem = str(getattr(error, "message", error)).replace(f"{root.resolve().as_uri()}/", "")
-        raise Invalid(f"{file} is not a usable schema: {problem}", "mend the schema") from None
-    is_valid = validator.is_valid
+class JsonSchema:
+    def __init__(self, name: str, root: Path) -> None:
+        self._name = name
+        file, _, pointer = name.partition("#")
+        files = SchemaFiles(root)
+        uri = files.add(root / file)
+        self._documents = files.documents
+        schema = files.documents[uri]
+        draft = str(schema.get("$schema", "")) if isinstance(schema, dict) else ""
+        try:
+            self._validator = jsonschema_rs.validator_for(
+                {"$ref": f"{uri}#{pointer}"},
+                registry=jsonschema_rs.Registry(list(files.documents.items()), retriever=_no_network),
+                retriever=_no_network,
+                validate_formats=True,
+                formats=_later_formats() if "draft-0" in draft else None,
+                mask="the value",
+            )
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            problem = str(getattr(error, "message", error)).replace(f"{root.resolve().as_uri()}/", "")
+            raise Invalid(f"{file} is not a usable schema: {problem}", "mend the schema") from None
 
-    def in_piece(piece: Any, shifted: bool) -> Iterator[Finding]:
-        errors = validator.iter_errors(piece)
-        return _findings(error for error in errors if not (shifted and _by_position(error)))
+    def schemas(self) -> list[Any]:
+        return list(self._documents.values())
 
-    def find(body: Any, known_small: bool) -> Iterator[Finding]:
+    def check(self, scope: Scope) -> bool:
+        body = scope["body"]
+        if REPLACED in scope:
+            # As the target will get it: a step may have left dates and other objects in it.
+            body = str(body) if isinstance(body, str) else loads(dumps(body))
+        if self._validator.is_valid(body):
+            return True
+        as_sent = REPLACED not in scope and "content_encoding" not in scope["properties"]
+        raise invalid(self._name, self._find(body, as_sent and len(scope.envelope.body) <= PIECE_SIZE))
+
+    def _find(self, body: Any, known_small: bool) -> Iterator[Finding]:
         try:
             if known_small or is_small(body):
-                yield from _findings(validator.iter_errors(body))
+                yield from _findings(self._validator.iter_errors(body))
                 return
             rules = set()
-            for finding in in_pieces(body, in_piece):
+            for finding in in_pieces(body, self._in_piece):
                 rules.add(finding[1])
                 yield finding
             # For what no piece shows, such as `maxItems`. A failed choice would list all below it.
             if rules.isdisjoint(_CHOICES):
-                validator.validate(body)
+                self._validator.validate(body)
         except ValidationError as error:
             yield from _findings([error])
         except ValueError:
             return  # too deep for the validator to describe
 
-    def step(scope: Scope) -> bool:
-        body = scope["body"]
-        if REPLACED in scope:
-            # As the target will get it: a step may have left dates and other objects in it.
-            body = str(body) if isinstance(body, str) else loads(dumps(body))
-        if is_valid(body):
-            return True
-        as_sent = REPLACED not in scope and "content_encoding" not in scope["properties"]
-        raise invalid(name, find(body, as_sent and len(scope.envelope.body) <= PIECE_SIZE))
-
-    return step
+    def _in_piece(self, piece: Any, shifted: bool) -> Iterator[Finding]:
+        errors = self._validator.iter_errors(piece)
+        return _findings(error for error in errors if not (shifted and _by_position(error)))
 
 
 def _by_position(error: ValidationError) -> bool:

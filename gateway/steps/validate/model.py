@@ -1,6 +1,6 @@
 """Validation by a pydantic model of the project."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,43 +20,49 @@ _HOPELESS = 10_000
 _OWN = ("value_error", "assertion_error")
 
 
-def model_step(reference: str, root: Path) -> Callable[[Scope], bool]:
-    model = modules.find(reference, root)
-    if not (isinstance(model, type) and issubclass(model, BaseModel)):
-        raise Invalid(f"`{reference}` is not a pydantic model", "name a subclass of `pydantic.BaseModel`")
-    try:
-        model.model_rebuild()
-    except (PydanticUndefinedAnnotation, PydanticUserError) as error:
-        raise Invalid(f"`{reference}` is not complete: {error.message}", "mend the model") from None
-
-    def check(data: bytes) -> ValidationError | None:
+class PydanticModel:
+    def __init__(self, reference: str, root: Path) -> None:
+        model = modules.find(reference, root)
+        if not (isinstance(model, type) and issubclass(model, BaseModel)):
+            raise Invalid(f"`{reference}` is not a pydantic model", "name a subclass of `pydantic.BaseModel`")
         try:
-            # As JSON, where even a strict model takes a date as text.
-            model.model_validate_json(data)
-        except ValidationError as error:
-            return error
-        return None
+            model.model_rebuild()
+        except (PydanticUndefinedAnnotation, PydanticUserError) as error:
+            raise Invalid(f"`{reference}` is not complete: {error.message}", "mend the model") from None
+        self._reference, self._model = reference, model
 
-    def in_piece(piece: Any, shifted: bool) -> list[Finding]:
-        # The model's own validators may rely on what was cut away, so they have no say here.
+    def schemas(self) -> list[Any]:
         try:
-            return [found for found in _findings(check(dumps(piece)), piece) if found[1] not in _OWN]
-        except Exception:
-            return []
+            return [self._model.model_json_schema()]
+        except PydanticUserError:
+            return []  # a field has a type that JSON Schema cannot describe
 
-    def step(scope: Scope) -> bool:
+    def check(self, scope: Scope) -> bool:
         body = scope["body"]
         data = dumps(body)
         if len(data) > _LARGE:
             # pydantic cannot stop at the first errors, and each takes 400 bytes.
-            found = list(islice(in_pieces(body, in_piece), _HOPELESS))
+            found = list(islice(in_pieces(body, self._in_piece), _HOPELESS))
             if len(found) == _HOPELESS:
-                raise invalid(reference, found)
-        if error := check(data):
-            raise invalid(reference, _findings(error, body))
+                raise invalid(self._reference, found)
+        if error := self._error_in(data):
+            raise invalid(self._reference, _findings(error, body))
         return True
 
-    return step
+    def _error_in(self, data: bytes) -> ValidationError | None:
+        try:
+            # As JSON, where even a strict model takes a date as text.
+            self._model.model_validate_json(data)
+        except ValidationError as error:
+            return error
+        return None
+
+    def _in_piece(self, piece: Any, shifted: bool) -> list[Finding]:
+        # The model's own validators may rely on what was cut away, so they have no say here.
+        try:
+            return [found for found in _findings(self._error_in(dumps(piece)), piece) if found[1] not in _OWN]
+        except Exception:
+            return []
 
 
 def _findings(error: ValidationError | None, body: Any) -> Iterator[Finding]:

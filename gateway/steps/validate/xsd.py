@@ -85,19 +85,16 @@ class Xsd:
             for document in self._documents
             for derived in document.iter(f"{_XS}extension", f"{_XS}restriction")
         }
+        # The elements that have each named type. One that others derive from may be anywhere.
+        users = {kind: names for kind, names in of_type.items() if kind not in extended}
         for element in declared:
             name = element.get("name") or _unprefixed(element.get("ref", ""))
             many = element.get("maxOccurs", "1") not in ("0", "1")
             for outer in element.iterancestors():
                 if owner := outer.get("name"):
-                    if not many:
-                        pass
-                    elif outer.tag == f"{_XS}element":
-                        yield f"{owner}.{name}"
-                    elif owner in of_type and owner not in extended:
-                        yield from (f"{parent}.{name}" for parent in of_type[owner])
-                    else:
-                        yield name
+                    if many:
+                        parents = [owner] if outer.tag == f"{_XS}element" else users.get(owner)
+                        yield from (f"{parent}.{name}" for parent in parents) if parents else [name]
                     break
                 many = many or outer.get("maxOccurs", "1") not in ("0", "1")
 
