@@ -13,14 +13,15 @@ from gateway.config import Project
 from gateway.core.condition import WorkerCondition
 from gateway.core.errors import Unreachable
 from gateway.pipeline import Pipeline
-from gateway.runtime import once, outbox, removed, replay, retention
+from gateway.runtime import outbox, removed, replay, upkeep
 from gateway.runtime.alerting import heartbeat
 from gateway.runtime.alerting import job as alerting
 from gateway.runtime.context import Context
 from gateway.runtime.drainer import Drainer
 from gateway.runtime.layout import Layout
-from gateway.runtime.route import RunningRoute, Shared
+from gateway.runtime.route import RunningRoute
 from gateway.runtime.settle import Settler
+from gateway.runtime.shared import Shared
 from gateway.runtime.waiting import spawn, wait_for_event
 
 log = structlog.get_logger()
@@ -66,7 +67,6 @@ class Deployment:
         self._drainer = Drainer(shared, pipelines, layout, settler)
         self._work: dict[str, asyncio.Task[None]] = {}
         self._watch: dict[str, asyncio.Task[None]] = {}
-        self._all_declared = asyncio.Event()
 
     def start(self, previous: "Deployment | None") -> None:
         """Each part starts when its predecessor has ended, so a slow route holds up no other."""
@@ -76,8 +76,7 @@ class Deployment:
             "declare": self._await_declarations,
             "parking queue": partial(self._keep_running, lambda context: self._drainer.run(context.stopping)),
             "replay": partial(self._keep_running, replay.run),
-            "retention": partial(self._keep_running, retention.run),
-            "dedupe": partial(self._keep_running, once.run),
+            "upkeep": partial(self._keep_running, upkeep.run),
             "removed routes": partial(self._keep_running, removed.run),
             "outbox": partial(self._keep_running, outbox.run),
         }

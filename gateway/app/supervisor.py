@@ -85,7 +85,7 @@ class Supervisor:
             with suppress(ProcessLookupError):
                 process.send_signal(number)
 
-    async def _keep(self, slot: int, signals: Signals, absorb: Callable[[], None]) -> None:
+    async def _keep(self, slot: int, signals: Signals, absorb: Callable[[], object]) -> None:
         backoff = 0.0
         while not self._stopping.is_set():
             began = time.monotonic()

@@ -2,8 +2,6 @@
 
 import asyncio
 import gc
-import os
-import socket
 import time
 from collections.abc import Callable
 
@@ -16,19 +14,12 @@ from gateway.broker import Broker
 from gateway.config import Project, service_urls
 from gateway.core.condition import WorkerCondition
 from gateway.core.counts import WorkerReport
-from gateway.core.envelope import new_id
 from gateway.core.errors import InvalidInput
 from gateway.pipeline import Pipeline
-from gateway.runtime import once
-from gateway.runtime.attempts import Floor
-from gateway.runtime.controls import Controls
-from gateway.runtime.guard import Breakers
 from gateway.runtime.ingress import Listener
-from gateway.runtime.journal import Journal
-from gateway.runtime.route import Shared
+from gateway.runtime.shared import Shared
 from gateway.runtime.waiting import spawn
-from gateway.store import Database, ParkingWriter
-from gateway.telemetry import Telemetry
+from gateway.store import Database
 
 log = structlog.get_logger()
 
@@ -44,20 +35,7 @@ class Worker:
         self.broker = broker = Broker(urls.amqp, namespace)
         self.database = database = Database(urls.database, namespace)
         loaded = compile_for(broker, project)
-        worker_id = f"{socket.gethostname()}-{os.getpid()}-{new_id()[:6]}"
-        self._shared = Shared(
-            worker_id,
-            broker,
-            database,
-            ParkingWriter(database, project.routes),
-            Journal(database, project.routes),
-            Controls(broker, database, project),
-            Telemetry(worker_id),
-            Breakers(),
-            Floor(),
-            set(),
-            siblings,
-        )
+        self._shared = Shared(broker, database, project, siblings)
         self._drain_time = max(drain_timeout - _CLOSING, drain_timeout / 2)
         self._closing_time = drain_timeout - self._drain_time
         self._deployment = self._deploy(loaded)
@@ -104,27 +82,17 @@ class Worker:
         if not drained:
             log.warning("the drain timeout ran out; RabbitMQ will deliver the unsettled messages again")
         failed = [task for task in vital if not task.cancel()]
-        await asyncio.wait(
-            [spawn(self._close_store()), spawn(self.broker.close())], timeout=self._closing_time / 2
-        )
+        await asyncio.wait([spawn(self._shared.disconnect())], timeout=self._closing_time / 2)
         self._shared.telemetry.close()
         for task in failed:
             task.result()
         log.info("stopped")
 
-    async def _close_store(self) -> None:
-        await once.close(self.database)
-        await self._shared.journal.flush()
-        await self.database.close()
-
     def _deploy(self, loaded: Loaded) -> Deployment:
-        shared, project = self._shared, loaded.project
-        shared.parking.routes = shared.journal.routes = project.routes
-        shared.controls.use(project)
-        shared.breakers.start_over()
-        for warning in project.warnings:
+        self._shared.use(loaded.project)
+        for warning in loaded.project.warnings:
             log.warning("project warning", problem=str(warning))
-        return Deployment(*loaded, shared, self.condition)
+        return Deployment(*loaded, self._shared, self.condition)
 
     async def _reload(self) -> None:
         if (loaded := await load_again(self.broker, self.project.root)) is None:

@@ -1,14 +1,23 @@
 """JSON in which no number changes value: fractions are Decimal, and integers have any size."""
 
 from decimal import Decimal
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
+from gateway.core.repeats import UnexpectedRepeat
+
 JsonError = msgspec.DecodeError
 
+
+def _unsupported(value: Any) -> NoReturn:
+    if isinstance(value, UnexpectedRepeat):
+        value.refuse()
+    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+
+
 loads = msgspec.json.Decoder(float_hook=Decimal).decode
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+_encode = msgspec.json.Encoder(decimal_format="number", enc_hook=_unsupported).encode
 
 
 def dumps(value: Any, *, indent: bool = False) -> bytes:

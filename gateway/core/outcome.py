@@ -66,6 +66,9 @@ class Call(Protocol):
     async def verify(self) -> bool | None:
         """Whether the target already has this message; None if it cannot tell."""
 
+    async def send_reply(self) -> Outcome:
+        """Publish the envelope's `pending_reply`, and make no call."""
+
     def preview(self) -> list[dict[str, Any]]:
         """What `send` would send, one entry a request; credentials are left out."""
 

@@ -86,6 +86,9 @@ class TargetCall:
             return replace(outcome, degraded=True)
         return outcome
 
+    async def send_reply(self) -> Outcome:
+        return addressed(await self._prepared.send_reply(), self.destination)
+
     async def verify(self) -> bool | None:
         return await self._prepared.verify()
 

@@ -17,7 +17,7 @@ from gateway.store import Database, migrate
 from gateway.store.database import NotMigrated
 from gateway.store.ordered import routes_with_messages
 from gateway.store.pauses import Pause, pause, read_pauses
-from gateway.store.routes import KnownRoute, remember_routes
+from gateway.store.routes import KnownRoute, remember_routes, remember_sensitive
 
 log = structlog.get_logger()
 
@@ -87,6 +87,7 @@ class Controls:
                     for name, route in project.routes.items()
                 },
             )
+            await remember_sensitive(database, {name: r.sensitive for name, r in project.routes.items()})
             self._known = project
         if self.store_problem:
             await database.check_writable()

@@ -14,10 +14,10 @@ from gateway.core.envelope import Envelope, NotAnEnvelope, unpack
 from gateway.core.properties import read_headers
 from gateway.core.strays import orphaned, unreadable
 from gateway.pipeline import Pipeline
-from gateway.runtime.intake import Appetite, Intake
+from gateway.runtime.intake import Capacity, Intake
 from gateway.runtime.layout import Layout
-from gateway.runtime.route import Shared
 from gateway.runtime.settle import Receipt, Settler
+from gateway.runtime.shared import Shared
 from gateway.runtime.waiting import wait_for_event
 
 _UNKNOWN_ROUTE = "unknown"
@@ -37,7 +37,7 @@ class Drainer:
             shared.broker.names.parking,
             layout.declare_shared,
             self._receive,
-            Appetite(_GROUP),
+            Capacity(_GROUP),
             shared.busy,
         )
 

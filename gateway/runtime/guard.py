@@ -31,7 +31,7 @@ class Breakers:
         if route.breaker is None:
             return {}
         breakers = {}
-        for branch in route.branches:
+        for branch in route.to:
             destination = route.destination_of(branch)
             # Only a destination that the routes name is shared: one host may serve many systems.
             key = ("" if branch.destination or route.destination else route.name, destination)

@@ -22,7 +22,7 @@ _OVERFLOW, _HARD_LIMIT = 2 * window.BUDGET, 3 * window.BUDGET
 
 
 @dataclass
-class Appetite:
+class Capacity:
     """What the owner of an intake can take on."""
 
     concurrency: int
@@ -40,7 +40,7 @@ class Intake:
         queue: str,
         declare: Callable[[], Awaitable[None]],
         receive: Callable[["Intake", Delivery], None],
-        appetite: Appetite,
+        capacity: Capacity,
         busy: set["Intake"],
     ) -> None:
         """`busy` is shared by a worker's intakes, which divide one memory budget."""
@@ -51,7 +51,7 @@ class Intake:
         self._broker = broker
         self._declare = declare
         self._receive = receive
-        self._appetite = appetite
+        self._capacity = capacity
         self._busy = busy
         self._inbox: Inbox | None = None
         self._wanted = False
@@ -157,10 +157,10 @@ class Intake:
             self.declared = True
             if inbox is None or not inbox.open:
                 inbox = self._inbox = await self._broker.inbox(self.queue, self._arrive, self._lost)
-        tight = inbox.prompt = self._appetite.tight
+        tight = inbox.prompt = self._capacity.tight
         size = self._next_window(inbox.window) if self._wanted and not self._ending else 0
-        if size and not inbox.window and self._appetite.prepare:
-            await self._appetite.prepare()
+        if size and not inbox.window and self._capacity.prepare:
+            await self._capacity.prepare()
         if size != inbox.window:
             try:
                 await inbox.consume(size, quiet=0.5 if tight else 0.05, strict=tight)
@@ -171,21 +171,21 @@ class Intake:
             self.problem = None
 
     def _next_window(self, present: int) -> int:
-        appetite = self._appetite
-        if appetite.fixed_window:
-            return appetite.fixed_window
+        capacity = self._capacity
+        if capacity.fixed_window:
+            return capacity.fixed_window
         was_full, self._was_full = self._was_full, False
         if was_full:
             self._busy.add(self)
         budget = window.BUDGET / max(len(self._busy), 1)
         wanted = window.wanted(
-            appetite.concurrency, self._body_size, budget, self._rate, appetite.pace, appetite.tight
+            capacity.concurrency, self._body_size, budget, self._rate, capacity.pace, capacity.tight
         )
         if not present:
-            return min(wanted, window.FIRST_TIGHT if appetite.tight else window.FIRST)
+            return min(wanted, window.FIRST_TIGHT if capacity.tight else window.FIRST)
         # Only a full window is changed: that is when its size matters, and when a change is safe.
         pressed = was_full or self._bytes > _OVERFLOW
-        if pressed and window.worth_changing(present, wanted, appetite.concurrency, appetite.tight):
+        if pressed and window.worth_changing(present, wanted, capacity.concurrency, capacity.tight):
             return wanted
         return present
 

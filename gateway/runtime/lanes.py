@@ -15,9 +15,11 @@ from gateway.core.envelope import Envelope, NotAnEnvelope, unpack
 from gateway.core.failures import Failure
 from gateway.core.outcome import Outcome, held
 from gateway.core.strays import unreadable
-from gateway.runtime.attempts import Attempts, Next, crash_loop
+from gateway.runtime.attempts import Attempts, Next
 from gateway.runtime.guard import LONGEST_WAIT
 from gateway.runtime.intake import Intake
+from gateway.runtime.isolation import crash_loop
+from gateway.runtime.layout import Layout
 from gateway.runtime.settle import Receipt, Settler, finish
 from gateway.runtime.waiting import spawn
 from gateway.telemetry import RouteObserver
@@ -30,16 +32,22 @@ _ALONE_AFTER, _GUILTY_AFTER = 1, 2
 
 class Lanes:
     def __init__(
-        self, attempts: Attempts, settler: Settler, observer: RouteObserver, isolated: Callable[[], None]
+        self,
+        attempts: Attempts,
+        settler: Settler,
+        observer: RouteObserver,
+        layout: Layout,
+        isolated: Callable[[], None],
     ) -> None:
         # While stopped, what a consumer still brings is handed back. A probe or a batch is fetched.
         self.stopped = True
         self.admit_in_order: Callable[[Receipt], None] | None = None
         self._route = attempts.route.name
         self._attempts = attempts
-        self._concurrency = attempts.appetite.concurrency
+        self._concurrency = attempts.capacity.concurrency
         self._settler = settler
         self._observer = observer
+        self._layout = layout
         self._isolated = isolated
         self._waiting: deque[Receipt] = deque()
         self._lanes = 0
@@ -56,7 +64,8 @@ class Lanes:
             earlier = delivery.earlier_deliveries()
             envelope.deliveries, envelope.maybe_sent = earlier or 1, True
             if self.admit_in_order is None:
-                if earlier is None:
+                # On any other queue, a count is one that the message brought along, and never rises.
+                if earlier is None or not self._layout.is_quorum(intake.queue):
                     self._hand_back(receipt)  # to a queue that counts
                     return
                 if earlier >= _SUSPECT_AFTER:
@@ -75,14 +84,14 @@ class Lanes:
             self._accept(receipt)
 
     async def try_suspect(self, intake: Intake, delivery: Delivery) -> None:
-        """For one that was delivered before, the caller has cleared the floor."""
+        """For one that was delivered before, the caller is inside `Isolation.alone`."""
         if (receipt := self._open(intake, delivery)) is None:
             return
         crashes = delivery.earlier_deliveries() or 0
         if crashes >= _GUILTY_AFTER:
             self.reject(receipt, crash_loop())
         elif crashes >= _ALONE_AFTER:
-            self._conclude(receipt, await self._attempts.attempt_on_clear_floor(receipt.envelope))
+            self._conclude(receipt, await self._attempts.attempt_alone(receipt.envelope))
         else:
             self._conclude(receipt, await self._attempts.attempt(receipt.envelope))
 

@@ -26,7 +26,7 @@ class Layout:
         self.tiers = tiers_for(route.retry for route in project.routes.values())
         self._broker = broker
         self._one_at_a_time = asyncio.Lock()
-        self._warned: set[str] = set()
+        self._source_types: dict[str, str | None] = {}  # None where the broker does not let us see
         self._declared_at: dict[str, float] = {}
 
     async def declare_shared(self) -> None:
@@ -37,12 +37,17 @@ class Layout:
         await self._declare(route, partial(self._broker.topology.declare_route, route), fresh_for=0)
 
     async def declare_source(self, route: Route) -> None:
+        broker, queue = self._broker, route.from_.queue
         await self.declare_shared()
-        await self._broker.topology.declare_source(route.from_.queue, bindings_of(route))
-        if route.name not in self._warned:
-            for hazard in await source_hazards(self._broker, route.from_.queue) or ():
+        await broker.topology.declare_source(queue, bindings_of(route))
+        if queue not in self._source_types:
+            arguments = await broker.probes.arguments(queue) or {}
+            self._source_types[queue] = arguments.get("x-queue-type")
+            for hazard in hazards(queue, arguments, broker.major_version, broker.names.parking):
                 log.warning("source queue could drop messages", route=route.name, **hazard._asdict())
-            self._warned.add(route.name)
+
+    def is_quorum(self, source: str) -> bool:
+        return self._source_types.get(source) == "quorum"
 
     async def mend(self, route: str) -> None:
         """A publish found one of our queues missing."""

@@ -42,7 +42,7 @@ async def run(context: Context) -> None:
 async def park_leftovers(broker: Broker, parking: ParkingWriter, route: str) -> int:
     """From the route's own queues and its ordered table, unless a worker still consumes them."""
     queues = await broker.topology.inspect([broker.names.retry(route), broker.names.suspect(route)])
-    if any(found and found[1] for found in queues.values()):
+    if any(load and load.consumers for load in queues.values()):
         return 0
 
     def read(delivery: Delivery) -> Envelope:
@@ -52,8 +52,8 @@ async def park_leftovers(broker: Broker, parking: ParkingWriter, route: str) -> 
             return unreadable(route, delivery.raw_properties, delivery.body, str(error), time.time())
 
     count = 0
-    for queue, found in queues.items():
-        if found and found[0]:
+    for queue, load in queues.items():
+        if load and load.ready:
             count += await park_queue(broker, parking, queue, read)
     ordered = OrderedQueue(parking.database, parking, route, hold=False)
     while moved := await ordered.park_all(

@@ -7,53 +7,31 @@ import asyncio
 import math
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
-from gateway.broker import BLOCKED, Broker
+from gateway.broker import BLOCKED
 from gateway.clients import Clients
 from gateway.core.condition import BreakerCondition, RouteCondition, State
 from gateway.core.errors import StoreUnreachable
 from gateway.core.stops import in_maintenance
 from gateway.pipeline import Pipeline
 from gateway.runtime import outbox
-from gateway.runtime.attempts import Attempts, Floor
-from gateway.runtime.controls import Controls
-from gateway.runtime.guard import Breakers, Guard
-from gateway.runtime.intake import Appetite, Intake
-from gateway.runtime.journal import Journal
+from gateway.runtime.attempts import Attempts
+from gateway.runtime.guard import Guard
+from gateway.runtime.intake import Capacity, Intake
 from gateway.runtime.lanes import Lanes
 from gateway.runtime.layout import Layout
-from gateway.runtime.once import guard_repeats, needs_store
 from gateway.runtime.ordered import Ordered
 from gateway.runtime.settle import Settler
+from gateway.runtime.shared import Shared
 from gateway.runtime.suspects import Suspects
 from gateway.runtime.waiting import spawn, wait_for_event
-from gateway.store import Database, ParkingWriter
 from gateway.store.pauses import return_allowance, take_allowance
 from gateway.targets import default_concurrency, may_act_twice
-from gateway.telemetry import Telemetry
 
 # A Retry-After up to this long is sat out with the messages in hand.
 _SHORT_HOLD = 5.0
 _NOTHING_TO_FETCH_PAUSE = 0.5
-
-
-@dataclass(frozen=True)
-class Shared:
-    """What a worker's routes have in common, across reloads too."""
-
-    worker_id: str
-    broker: Broker
-    database: Database
-    parking: ParkingWriter
-    journal: Journal
-    controls: Controls
-    telemetry: Telemetry
-    breakers: Breakers
-    floor: Floor
-    busy: set[Intake]
-    siblings: int  # workers under the same supervisor, this one included
 
 
 class RunningRoute:
@@ -67,7 +45,8 @@ class RunningRoute:
         self._started = False
         self._stops: dict[State, str] = {}
         self._trickling: asyncio.Task[None] | None = None
-        self._needs_store = needs_store(route) or route.ordering is not None
+        # On other routes, only single messages wait for the store.
+        self._needs_store = route.dedupe is not None or route.ordering is not None
 
         broker, name = shared.broker, route.name
         observer = shared.telemetry.observer(route)
@@ -75,16 +54,22 @@ class RunningRoute:
         self._guard = Guard(
             name,
             shared.breakers.of(route),
-            observer.traced(guard_repeats(route, shared.database)),
+            observer.traced(shared.repeats.of(route)),
             partial(clients.probe, probe, name) if probe else None,
             self.review,
         )
-        self._appetite = Appetite(route.concurrency or default_concurrency(route), tight=may_act_twice(route))
+        self._capacity = Capacity(route.concurrency or default_concurrency(route), tight=may_act_twice(route))
         self.attempts = Attempts(
-            pipeline, self._guard, self._appetite, observer, shared.journal, shared.floor, self._pause_itself
+            pipeline,
+            self._guard,
+            self._capacity,
+            observer,
+            shared.journal,
+            shared.isolation,
+            self._pause_itself,
         )
-        self._suspects = Suspects(name, broker, layout, shared.floor)
-        self._lanes = Lanes(self.attempts, settler, observer, self._suspects.wake.set)
+        self._suspects = Suspects(name, broker, layout, shared.isolation)
+        self._lanes = Lanes(self.attempts, settler, observer, layout, self._suspects.wake.set)
         self._ordered = Ordered(
             pipeline, self.attempts, self._lanes, shared.worker_id, broker, shared.parking
         )
@@ -93,7 +78,7 @@ class RunningRoute:
             route.from_.queue,
             partial(layout.declare_source, route),
             self._lanes.from_source,
-            self._ordered.appetite or self._appetite,
+            self._ordered.capacity or self._capacity,
             shared.busy,
         )
         self._retry = Intake(
@@ -101,7 +86,7 @@ class RunningRoute:
             broker.names.retry(name),
             partial(layout.declare_ours, name),
             self._lanes.from_retry,
-            self._appetite,
+            self._capacity,
             shared.busy,
         )
         self._intakes = (self._source, self._retry, self._suspects.intake)
@@ -154,7 +139,7 @@ class RunningRoute:
     def review(self) -> None:
         now = time.time()
         self._guard.tick(now)
-        self._appetite.pace = self._guard.pace.rate(now)
+        self._capacity.pace = self._guard.pace.rate(now)
         before, self._stops = self._stops, self._reasons_to_stop(now)
         stops, lanes = self._stops, self._lanes
         if stops.keys() - before.keys():
@@ -212,7 +197,7 @@ class RunningRoute:
         try:
             with suppress(StoreUnreachable):
                 while self._may_trickle(time.time()):
-                    most = 1 if State.BREAKER_OPEN in self._stops else self._appetite.concurrency
+                    most = 1 if State.BREAKER_OPEN in self._stops else self._capacity.concurrency
                     if not await self._let_through(most):
                         await wait_for_event(self._ending, _NOTHING_TO_FETCH_PAUSE)
                     while self.in_hand and self._stops and not self._ending.is_set():
@@ -260,4 +245,4 @@ class RunningRoute:
             for name, breaker in self._guard.breakers.items()
         ]
         state = next((state for state in State if state in reasons), State.CONSUMING)
-        return RouteCondition(state, reasons, breakers, self.in_hand, self._appetite.pace)
+        return RouteCondition(state, reasons, breakers, self.in_hand, self._capacity.pace)

@@ -10,8 +10,8 @@ from functools import partial
 
 from gateway.broker import Broker, Delivery
 from gateway.core.errors import GatewayError
-from gateway.runtime.attempts import Floor
-from gateway.runtime.intake import Appetite, Intake
+from gateway.runtime.intake import Capacity, Intake
+from gateway.runtime.isolation import Isolation
 from gateway.runtime.lanes import Lanes
 from gateway.runtime.layout import Layout
 from gateway.runtime.waiting import wait_for_event
@@ -21,9 +21,9 @@ _LOOK_EVERY = 10.0
 
 
 class Suspects:
-    def __init__(self, route: str, broker: Broker, layout: Layout, floor: Floor) -> None:
+    def __init__(self, route: str, broker: Broker, layout: Layout, isolation: Isolation) -> None:
         self.wake = asyncio.Event()
-        self._floor = floor
+        self._isolation = isolation
         self._topology = broker.topology
         self._may_have_crashed = True  # whether the next one may; those that did come first in the queue
         self._fetched: list[Delivery] = []
@@ -32,7 +32,7 @@ class Suspects:
             broker.names.suspect(route),
             partial(layout.declare_ours, route),
             lambda _, delivery: self._fetched.append(delivery),
-            Appetite(1, tight=True),
+            Capacity(1, tight=True),
             set(),
         )
 
@@ -41,7 +41,7 @@ class Suspects:
             self.wake.clear()
             ready = not lanes.stopped and not self.intake.problem
             if ready:
-                async with self._floor.suspects:
+                async with self._isolation.one_suspect:
                     if await self._try_next(lanes):
                         while self.intake.in_hand:
                             await asyncio.sleep(0.002)
@@ -49,21 +49,21 @@ class Suspects:
             await wait_for_event(self.wake, _LOOK_EVERY if ready else 0.5)
 
     async def _try_next(self, lanes: Lanes) -> bool:
-        """The floor is cleared before the fetch, as a crash in that wait would count against it."""
+        """The other tries end before the fetch, as a crash in that wait would count against it."""
         alone, self._may_have_crashed = self._may_have_crashed, True
         if alone and not await self._any_waiting():
             return False
-        async with AsyncExitStack() as floor:
+        async with AsyncExitStack() as isolated:
             if alone:
-                await floor.enter_async_context(self._floor.alone())
+                await isolated.enter_async_context(self._isolation.alone())
             if lanes.stopped or not await self.intake.fetch():
                 return False
             delivery = self._fetched.pop()
             if not delivery.earlier_deliveries():
                 self._may_have_crashed = False
-                await floor.aclose()
+                await isolated.aclose()
             elif not alone:
-                await floor.enter_async_context(self._floor.alone())
+                await isolated.enter_async_context(self._isolation.alone())
             await lanes.try_suspect(self.intake, delivery)
         return True
 

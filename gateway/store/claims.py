@@ -66,11 +66,24 @@ class Found(msgspec.Struct, frozen=True):
     same_body: bool = True
     same_sender: bool = False
     wait: float = 0.0  # until the lease ends; below zero, since the doubt began
-    parts: list[int] | None = None
+    parts: list[int] | None = None  # as stored: see `progress`
 
     @property
     def taken(self) -> bool:
         return self.state in _TAKEN
+
+    @property
+    def items_done(self) -> set[int]:
+        return {part for part in self.parts or () if part >= 0}
+
+    @property
+    def reply_owed(self) -> int | None:
+        return next((-1 - part for part in self.parts or () if part < 0), None)
+
+    @property
+    def undo(self) -> Action:
+        """Leaves a key that was taken as it was found."""
+        return Action.DOUBT if self.state is State.LAPSED else Action.RELEASE
 
 
 NEW = Found(State.NEW)
@@ -86,6 +99,11 @@ class Claim(msgspec.Struct, gc=False):
     take_over_after: float  # how old a doubt must be for this claim to take the key
     token: int = msgspec.field(default_factory=lambda: _random.getrandbits(62) + 1)
     renewed_at: float = 0.0
+
+
+def progress(items_done: list[int], reply_owed: int | None) -> list[int]:
+    """A claim's `parts`. `reply_owed`: the item whose reply is unpublished; 0 without `for_each`."""
+    return items_done if reply_owed is None else [*items_done, -1 - reply_owed]
 
 
 def hash_key(route: str, kind: str, key: str) -> str:
@@ -125,7 +143,7 @@ async def apply(database: Database, connection: Connection, changes: list[Change
 
 
 async def purge(database: Database) -> int:
-    """Delete one batch of old keys. Any number of workers may do so at once."""
+    """Delete one batch of old keys."""
     return await database.execute(_PURGE, PURGE_BATCH)
 
 
@@ -159,13 +177,11 @@ class Claims:
         self._remember(claim, action, parts)
         self._write_soon()
 
-    async def flush(self) -> bool:
-        """Try once to write what is unsettled, and say whether that worked."""
+    async def flush(self) -> None:
+        """Try once to write what is unsettled."""
         with suppress(StoreUnreachable):
             for _ in range(math.ceil(len(self._unsettled) / _SETTLED_AT_ONCE)):
                 await self._groups.submit(None)
-            return True
-        return False
 
     def _remember(self, claim: Claim, action: Action, parts: list[int] | None) -> None:
         # Past the bound a claim simply lapses, which errs on the side of doubt.
@@ -216,9 +232,7 @@ class Claims:
         """No call will be made under these."""
         for claim in claims:
             if (found := results.get(claim.token, NEW)).taken:
-                self._remember(
-                    claim, Action.DOUBT if found.state is State.LAPSED else Action.RELEASE, found.parts
-                )
+                self._remember(claim, found.undo, found.parts)
 
 
 def _ignore(future: "asyncio.Future[Found]") -> None:

@@ -1,8 +1,8 @@
 """Group commit: what arrives while one write is under way goes into the next.
 
 There is no timer, so a lone item waits for nothing, and one write at a time, so items are
-written in the order given. A group that fails for a reason of its own is written again item by
-item, so that only the item at fault fails.
+written in the order given. A group that fails for a reason of its own is written again in
+halves, so that only the item at fault fails.
 """
 
 import asyncio
@@ -94,9 +94,9 @@ class GroupWriter(Generic[T, R]):
         except StoreUnreachable:
             raise
         except Exception as error:
-            if len(group) > 1:
-                for entry in group:
-                    await self._commit([entry])
+            if half := len(group) // 2:
+                await self._commit(group[:half])
+                await self._commit(group[half:])
             elif not group[0][1].done():
                 group[0][1].set_exception(error)
             return

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.core.envelope import Envelope, new_id, pack_context, unpack_context
-from gateway.core.jsontext import showable
 from gateway.store.database import Connection, Database
 from gateway.store.leases import Lease
 from gateway.store.parking import ParkingWriter
+from gateway.store.rows import id_column
 
 CLAIM_SECONDS = 10.0
 # After this many lapses a message is claimed on its own, to see whether it is what kills workers.
@@ -47,6 +47,7 @@ class Fill:
     waiting: int = 0
     held_keys: int = 0
     behind_held: int = 0
+    suspects: int = 0  # keys that are due, and whose first message may be what kills workers
 
 
 _NOTE_GROUP = """
@@ -133,17 +134,14 @@ WHERE key IN (SELECT key FROM free WHERE waiting > 0)
 """
 _FILL = """
 SELECT route, count(due_at) AS keys, sum(waiting) AS waiting, count(parked_id) AS held_keys,
-       coalesce(sum(waiting) FILTER (WHERE due_at IS NULL), 0) AS behind_held
+       coalesce(sum(waiting) FILTER (WHERE due_at IS NULL), 0) AS behind_held,
+       count(*) FILTER (WHERE due_at <= now() AND lapses + (claim IS NOT NULL)::int >= $2) AS suspects
 FROM {schema}.ordered_keys WHERE $1::text IS NULL OR route = $1 GROUP BY route
 """
 
 
 def key_digest(route: str, key: str) -> str:
     return hashlib.sha256(f"{route}\0{key}".encode("utf-8", "surrogatepass")).hexdigest()[:32]
-
-
-def _shown(text: str | None) -> str | None:
-    return text and showable(text)
 
 
 class OrderedQueue:
@@ -172,9 +170,9 @@ class OrderedQueue:
                     sql(_ADD),
                     self._route,
                     [arrival.key for arrival in arrivals],
-                    [showable(envelope.message_id) for envelope in envelopes],
-                    [_shown(envelope.business_id) for envelope in envelopes],
-                    [_shown(envelope.correlation_id) for envelope in envelopes],
+                    [id_column(envelope.message_id) for envelope in envelopes],
+                    [id_column(envelope.business_id) for envelope in envelopes],
+                    [id_column(envelope.correlation_id) for envelope in envelopes],
                     [pack_context(envelope) for envelope in envelopes],
                     [envelope.raw_properties for envelope in envelopes],
                     [envelope.body for envelope in envelopes],
@@ -261,7 +259,7 @@ class OrderedQueue:
 
 
 async def fill_by_route(database: Database, route: str | None = None) -> dict[str, Fill]:
-    return {row[0]: Fill(*row[1:]) for row in await database.fetch(_FILL, route)}
+    return {row[0]: Fill(*row[1:]) for row in await database.fetch(_FILL, route, SUSPECT_LAPSES)}
 
 
 async def held_keys(database: Database, route: str, limit: int = 20) -> list[dict[str, Any]]:

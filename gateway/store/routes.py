@@ -1,6 +1,6 @@
 """Every route that has run, so that what a removed one left behind is still found."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gateway.core import jsontext
@@ -22,6 +22,16 @@ async def remember_routes(database: Database, routes: Mapping[str, KnownRoute]) 
         [route.source_queue for route in routes.values()],
         [jsontext.dumps(route.bindings).decode() for route in routes.values()],
     )
+
+
+async def remember_sensitive(database: Database, paths: Mapping[str, Sequence[str]]) -> None:
+    """Each route's `sensitive`, for a command that runs away from the project's files."""
+    upsert = (
+        "INSERT INTO {schema}.sensitive_paths VALUES ($1, $2) "
+        "ON CONFLICT (route) DO UPDATE SET paths = excluded.paths"
+    )
+    async with database.transaction() as connection:
+        await connection.executemany(database.sql(upsert), sorted(paths.items()))
 
 
 async def known_routes(database: Database) -> dict[str, KnownRoute]:

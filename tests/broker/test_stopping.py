@@ -8,7 +8,7 @@ import pytest
 from gateway.broker import Broker
 from gateway.core.properties import NO_PROPERTIES
 from gateway.runtime import intake as intake_module
-from gateway.runtime.intake import Appetite, Intake
+from gateway.runtime.intake import Capacity, Intake
 from tests.support import eventually
 
 
@@ -71,7 +71,7 @@ async def test_reading_goes_on_once_the_messages_of_a_lost_channel_are_let_go(br
     async def declared():
         pass
 
-    intake = Intake(broker, "in", declared, lambda _, d: held.append(d), Appetite(8, fixed_window=8), set())
+    intake = Intake(broker, "in", declared, lambda _, d: held.append(d), Capacity(8, fixed_window=8), set())
     intake.want(True)
     running = asyncio.create_task(intake.run())
     await eventually(lambda: len(held) == 3)

@@ -10,6 +10,7 @@ from gateway.core.breaker import Admission, Breaker
 from gateway.core.failures import TARGET_FAULTS, Category, Failure, Stage
 from gateway.core.overlap import overlap
 from gateway.core.pace import Pace
+from gateway.core.replay_brake import ReplayBrake
 from gateway.core.stops import MassFailure, in_maintenance
 
 
@@ -132,3 +133,20 @@ def test_overlap_finds_what_was_stored_but_not_acknowledged(acked, stored, unsto
 
 def test_among_identical_messages_overlap_prefers_a_repeat_to_a_loss():
     assert overlap([b"x"] * 5, [b"x"] * 5) == 1
+
+
+def test_a_replay_stops_at_a_failed_canary_or_when_most_fail():
+    rejected, expired = (
+        Failure(category, Stage.DELIVER, "", "") for category in (Category.REJECTED, Category.EXPIRED)
+    )
+    brake = ReplayBrake(canaries=1, keep_going=True)
+    brake.tried(rejected)
+    assert brake.why == "a canary failed as rejected"
+
+    brake = ReplayBrake(canaries=1, keep_going=False)
+    brake.resolved()
+    for failure in [None] * 10 + [rejected] * 10 + [expired] * 50:
+        brake.tried(failure)
+    assert brake.why is None
+    brake.tried(rejected)
+    assert brake.why == "11 of the last 21 messages failed"

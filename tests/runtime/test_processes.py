@@ -89,29 +89,6 @@ def test_a_bad_reload_keeps_the_old_project_and_a_good_one_takes_effect(project,
     assert 0.3 <= second.time - first.time < 10
 
 
-def test_the_message_that_kills_workers_is_parked_and_its_neighbours_are_delivered(
-    project, rabbit, target, to_target, numbered, parked
-):
-    project.write(
-        "hooks.py",
-        """
-        import os, signal
-
-        def risky(message):
-            if message.body["n"] == 5:
-                os.kill(os.getpid(), signal.SIGKILL)
-        """,
-    )
-    project.route("orders", {"steps": [{"python": "hooks:risky"}], "to": to_target()})
-    gateway = project.run("--workers", 1)
-    numbered("orders", range(12))
-    wait_until(lambda: parked(), timeout=120)
-    wait_until(lambda: {call.json["n"] for call in target.calls} == set(range(12)) - {5})
-    [row] = project.json("parked", "list")
-    assert (row["message_id"], row["category"]) == ("m5", "crash_loop")
-    gateway.wait_ready()
-
-
 def test_the_supervisor_replaces_a_worker_and_its_workers_end_with_it(project, target, to_target, numbered):
     def delivered():
         return gateway.metric("gateway_delivered_total", route="orders")

@@ -9,7 +9,7 @@ from gateway.config import load_project
 from gateway.core.envelope import Envelope, pack, unpack
 from gateway.core.properties import write_properties
 from gateway.pipeline import compile_project
-from gateway.runtime import once
+from gateway.runtime.once import RepeatGuards
 from gateway.store import Database, migrate
 from tests.support.rabbit import as_bytes
 
@@ -21,7 +21,8 @@ class Worker:
         self.clients = Clients(lambda name: None)
         self.route = project.routes["orders"]
         self._pipeline = compile_project(project, self.clients)["orders"]
-        self._through = once.guard_repeats(self.route, self.database)
+        self.repeats = RepeatGuards(self.database)
+        self._through = self.repeats.of(self.route)
 
     async def __call__(self, message):
         """One try at an envelope or a body."""
@@ -35,7 +36,7 @@ class Worker:
         return outcome.failure.category if outcome.result == "failed" else outcome.result
 
     async def recorded(self):
-        await once._claims[self.database].flush()
+        await self.repeats.claims.flush()
 
     @staticmethod
     def message(body, properties=None, **fields):
@@ -62,6 +63,6 @@ async def worker(offline_project, database_url):
     await database.close()
     yield make
     for each in made:
-        await once.close(each.database)
+        await each.repeats.close()
         await each.clients.close()
         await each.database.close()

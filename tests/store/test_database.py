@@ -86,7 +86,12 @@ async def test_commits_are_durable_and_leave_no_session_state(database_url, sql)
         await database.fetchval("SELECT 1 / 0")
     await database.close()
 
-    sql.script(f"alter database {name} set default_transaction_read_only = on")
+
+async def test_a_read_only_database_is_unreachable(database_url, sql):
+    database = Database(database_url, "x", timeout=60)
+    await migrate(database)
+    await database.close()
+    sql.script(f"alter database {URL(database_url).name} set default_transaction_read_only = on")
     with pytest.raises(StoreUnreachable, match="read-only"):
         await Database(database_url, "x", timeout=60).check_writable()
 
@@ -126,7 +131,7 @@ async def test_a_group_fails_only_for_its_bad_item_and_an_outage_fails_all():
     assert [type(result) if isinstance(result, Exception) else result for result in results] == [
         *(1, ZeroDivisionError, 0.5, 0.25, StoreUnreachable)
     ]
-    assert groups == [[1, 0, 2], [1], [0], [2], [4]]
+    assert groups == [[1, 0, 2], [1], [0, 2], [0], [2], [4]]
     results = await asyncio.gather(*map(writer.submit, ["away", 1, 1, 1]), return_exceptions=True)
     assert {type(result) for result in results} == {StoreUnreachable}
     assert await writer.submit(8) == 0.125

@@ -94,7 +94,7 @@ class SharedDatabase:
         lone = branch.for_each is None and branch.reply is None
         patient = branch.postgres is not None and branch.postgres.timeout >= _GROUP_TIMEOUT
         if lone and patient and time.monotonic() > self._slow_until:
-            with suppress(StoreUnreachable):
+            with suppress(StoreUnreachable, _Undo, asyncpg.PostgresError):
                 if (outcome := await self._groups.submit((call, _claim(route, call)))) is not None:
                     return outcome
         return await self._send_alone(call, _claim(route, call), timeout)
@@ -105,10 +105,6 @@ class SharedDatabase:
             try:
                 async with self.database.transaction() as connection:
                     return await self._write_group(connection, group)
-            except (_Undo, asyncpg.PostgresError):
-                if len(group) > 1:
-                    half = len(group) // 2
-                    return await self._send_group(group[:half]) + await self._send_group(group[half:])
             except (StoreUnreachable, asyncpg.InterfaceError):
                 # Slow statements, or rows that others have locked, do better side by side.
                 self._slow_until = time.monotonic() + _ALONE_FOR

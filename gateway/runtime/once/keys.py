@@ -10,7 +10,7 @@ from gateway.core.envelope import Envelope
 from gateway.core.failures import Category
 from gateway.core.outcome import DUPLICATE, Call, Outcome, held
 from gateway.core.properties import read_properties
-from gateway.pipeline.doubts import in_doubt, verdict
+from gateway.pipeline.doubts import in_doubt, is_overruled, verdict
 from gateway.steps.decode import Decoder
 from gateway.store.claims import Claim, Found, State, hash_key, hash_number
 
@@ -76,15 +76,27 @@ def turned_away(call: Call, found: Found) -> Outcome | None:
         if call.verify_after is not None:
             return held(max(found.wait + call.verify_after, 0.0))
         return in_doubt(call)
-    if found.parts and not found.same_body and not call.envelope.replaying:
+    if found.items_done and not found.same_body and not call.envelope.replaying:
         return _conflict(call, "was delivered in part")
     return None
 
 
 def maybe_this_one(call: Call, found: Found) -> bool:
     """The key was delivered before the window; but by this very message, for all we know."""
-    came_again = call.envelope.maybe_sent or found.same_sender
-    return found.state is State.EXPIRED and found.same_body and came_again and not call.repeat_safe
+    return found.state is State.EXPIRED and _came_again(call, found) and not call.repeat_safe
+
+
+def reply_is_lost(call: Call, found: Found) -> bool:
+    """The call was made, but the response for its `reply` went with a worker or a connection."""
+    owed = found.reply_owed
+    # One that lists the item as done has had the response, and has published it by now.
+    if owed is None or owed in call.envelope.parts_done:
+        return False
+    return _came_again(call, found) or is_overruled(call.envelope)
+
+
+def _came_again(call: Call, found: Found) -> bool:
+    return found.same_body and (call.envelope.maybe_sent or found.same_sender)
 
 
 def _conflict(call: Call, what: str) -> Outcome:

@@ -9,7 +9,7 @@ from functools import partial
 from gateway.broker import Broker
 from gateway.pipeline import Pipeline
 from gateway.runtime.attempts import Attempts
-from gateway.runtime.intake import Appetite, Intake
+from gateway.runtime.intake import Capacity, Intake
 from gateway.runtime.lanes import Lanes
 from gateway.runtime.ordered.intake import LEASE_SECONDS, WINDOW, OrderedIntake
 from gateway.runtime.ordered.runner import OrderedRunner
@@ -36,8 +36,8 @@ class Ordered:
         queue = OrderedQueue(
             database, parking, route.name, hold=bool(route.ordering and route.ordering.on_park == "hold")
         )
-        self.source: Intake  # set by the route, since it is built with `appetite`
-        self.appetite: Appetite | None = None
+        self.source: Intake  # set by the route, since it is built with `capacity`
+        self.capacity: Capacity | None = None
         self.wants_source = False
         self._runner = OrderedRunner(queue, attempts)
         self._needed = asyncio.Event()
@@ -48,7 +48,7 @@ class Ordered:
                 pipeline, queue, lease, broker, lambda: self.source, lanes.reject, self._runner.wake.set
             )
             lanes.admit_in_order = self._intake.admit
-            self.appetite = Appetite(WINDOW, fixed_window=WINDOW, prepare=self._intake.prepare)
+            self.capacity = Capacity(WINDOW, fixed_window=WINDOW, prepare=self._intake.prepare)
 
     @property
     def in_hand(self) -> int:

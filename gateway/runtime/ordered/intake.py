@@ -90,10 +90,10 @@ class OrderedIntake:
         """Before each start: no earlier consumer, ours or another's, may still hold a message."""
         while self._source().in_hand:
             await asyncio.sleep(0.05)
-        found = (await self._broker.topology.inspect([self._source().queue]))[self._source().queue]
-        if found and found[1]:
+        queue = self._source().queue
+        if (load := (await self._broker.topology.inspect([queue]))[queue]) and load.consumers:
             raise BrokerUnreachable(
-                f"`{self._source().queue}` has another consumer, and an ordered route must be its only one"
+                f"`{queue}` has another consumer, and an ordered route must be its only one"
             )
         try:
             self._last_taken = await self._queue.last_taken()

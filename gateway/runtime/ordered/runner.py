@@ -7,7 +7,8 @@ from contextlib import suppress
 from gateway.core import window
 from gateway.core.errors import StoreUnreachable
 from gateway.core.outcome import Outcome
-from gateway.runtime.attempts import Attempts, Next, crash_loop
+from gateway.runtime.attempts import Attempts, Next
+from gateway.runtime.isolation import crash_loop
 from gateway.runtime.waiting import despite_defects, spawn, wait_for_event
 from gateway.store.ordered import CLAIM_SECONDS, SUSPECT_LAPSES, Fill, OrderedQueue, Turn
 
@@ -28,7 +29,7 @@ class OrderedRunner:
         self._claimed: set[Turn] = set()
         self._finished: list[tuple[Turn, Outcome, Next]] = []
         self._bytes = 0
-        self._suspect: Turn | None = None
+        self._isolating: asyncio.Task[None] | None = None
 
     @property
     def in_hand(self) -> int:
@@ -45,7 +46,7 @@ class OrderedRunner:
     async def run(self, ending: asyncio.Event) -> None:
         tending = spawn(despite_defects(self._tend))
         try:
-            while not ending.is_set() or self._claimed:
+            while not ending.is_set() or self._claimed or self._isolating:
                 self.wake.clear()
                 finished, self._finished = self._finished, []
                 room = self._room() + len(finished) if self.flowing else 0
@@ -63,13 +64,13 @@ class OrderedRunner:
             tending.cancel()
 
     def _room(self) -> int:
-        appetite = self._attempts.appetite
-        most = window.wanted(appetite.concurrency, 0, window.BUDGET, 0, appetite.pace, tight=True)
+        capacity = self._attempts.capacity
+        most = window.wanted(capacity.concurrency, 0, window.BUDGET, 0, capacity.pace, tight=True)
         return most - len(self._claimed)
 
     async def _exchange(
         self, finished: list[tuple[Turn, Outcome, Next]], most: int, suspects: bool = False
-    ) -> int:
+    ) -> list[Turn]:
         freed = sum(len(turn.envelope.body) for turn, _, _ in finished)
         turns = await self._queue.exchange(
             [turn for turn, _, _ in finished],
@@ -82,15 +83,12 @@ class OrderedRunner:
         for turn, outcome, then in finished:
             self._claimed.remove(turn)
             self._attempts.concluded(turn.envelope, outcome, then)
-            if turn is self._suspect:
-                self._suspect = None
         for turn in turns:
             self._claimed.add(turn)
             self._bytes += len(turn.envelope.body)
-            if suspects:
-                self._suspect = turn
-            spawn(self._take(turn))
-        return len(turns)
+            if not suspects:
+                spawn(self._take(turn))
+        return turns
 
     async def _take(self, turn: Turn) -> None:
         attempts, envelope = self._attempts, turn.envelope
@@ -105,6 +103,18 @@ class OrderedRunner:
         self._finished.append((turn, outcome, then))
         self.wake.set()
 
+    async def _try_suspect(self) -> None:
+        """It is claimed only once it can run alone, as a crash in that wait would count against it."""
+        isolation = self._attempts.isolation
+        try:
+            with suppress(StoreUnreachable):
+                async with isolation.one_suspect, isolation.alone():
+                    if self.flowing and (turns := await self._exchange([], 1, suspects=True)):
+                        await self._take(turns[0])
+        finally:
+            self._isolating = None
+            self.wake.set()
+
     async def _tend(self) -> None:
         renewed = time.monotonic()
         while True:
@@ -116,7 +126,7 @@ class OrderedRunner:
                     renewed = began
                 await self._queue.release_held()
                 self.fill = await self._queue.fill()
-                if self.flowing and self._suspect is None:
-                    await self._exchange([], 1, suspects=True)
+                if self.flowing and self.fill.suspects and self._isolating is None:
+                    self._isolating = spawn(self._try_suspect())
             # With very many held keys this takes a while, and should not be the database's main work.
             await asyncio.sleep(min(max(_TEND_EVERY, 10 * (time.monotonic() - began)), CLAIM_SECONDS / 4))

@@ -54,8 +54,8 @@ BEGIN
                 EXIT;
             END LOOP;
         ELSIF actions[i] = 1 THEN  -- done: a fact, whoever holds the claim by now
-            UPDATE "gateway".dedupe_claims SET token = -1, until = ends, digest = digests[i], parts = NULL
-            WHERE key = keys[i] AND token <> -1;
+            UPDATE "gateway".dedupe_claims SET token = -1, until = ends, digest = digests[i], parts = part_lists[i]::int[]
+            WHERE key = keys[i] AND (token <> -1 OR parts IS NOT NULL);
             IF NOT FOUND THEN
                 INSERT INTO "gateway".dedupe_claims VALUES (keys[i], digests[i], -1, ends, ends, senders[i])
                 ON CONFLICT DO NOTHING;
@@ -446,11 +446,10 @@ INSERT INTO gateway.migrations VALUES ('0001_base', '2027-01-02 10:44:03.278206+
 INSERT INTO gateway.migrations VALUES ('0002_parking', '2027-01-02 10:44:03.278206+00');
 INSERT INTO gateway.migrations VALUES ('0003_replay', '2027-01-02 10:44:03.278206+00');
 INSERT INTO gateway.migrations VALUES ('0004_journal', '2027-01-02 10:44:03.278206+00');
-INSERT INTO gateway.migrations VALUES ('0010_routes', '2027-01-02 10:44:03.278206+00');
-INSERT INTO gateway.migrations VALUES ('0020_alerts', '2027-01-02 10:44:03.278206+00');
-INSERT INTO gateway.migrations VALUES ('0030_claims', '2027-01-02 10:44:03.278206+00');
-INSERT INTO gateway.migrations VALUES ('0035_ordering', '2027-01-02 10:44:03.278206+00');
-INSERT INTO gateway.migrations VALUES ('0036_ordered_ids', '2027-01-02 10:44:03.278206+00');
+INSERT INTO gateway.migrations VALUES ('0005_routes', '2027-01-02 10:44:03.278206+00');
+INSERT INTO gateway.migrations VALUES ('0006_alerts', '2027-01-02 10:44:03.278206+00');
+INSERT INTO gateway.migrations VALUES ('0007_claims', '2027-01-02 10:44:03.278206+00');
+INSERT INTO gateway.migrations VALUES ('0008_ordering', '2027-01-02 10:44:03.278206+00');
 
 INSERT INTO gateway.ordered_intake VALUES ('orders', 'ff52c489-7a5a-6ce9-bfa8-7f207c08c856', '\xb3bac246543e38196af77beae42d6bd577d1bf0f3c9d63fde4c0b400e5ad799bdabfe972db99548ac6a850d80c0d7415432199f0faf28f35fec37bfa8b75ffb7');
 

@@ -4,6 +4,7 @@
 --   token >= 0, `until` passed  in doubt since then: the call may have had an effect
 --   token = -1                  delivered, and remembered until then
 --   token = -2                  free, but the `for_each` items in `parts` were delivered
+-- In `parts`, -1 - N says that the `reply` to item N is not yet published. A whole message is item 0.
 -- Settling changes no indexed column, so the row's new version stays on its page.
 CREATE TABLE {schema}.dedupe_claims (
     key uuid PRIMARY KEY,  -- a hash of the route and the key
@@ -62,8 +63,8 @@ BEGIN
                 EXIT;
             END LOOP;
         ELSIF actions[i] = 1 THEN  -- done: a fact, whoever holds the claim by now
-            UPDATE {schema}.dedupe_claims SET token = -1, until = ends, digest = digests[i], parts = NULL
-            WHERE key = keys[i] AND token <> -1;
+            UPDATE {schema}.dedupe_claims SET token = -1, until = ends, digest = digests[i], parts = part_lists[i]::int[]
+            WHERE key = keys[i] AND (token <> -1 OR parts IS NOT NULL);
             IF NOT FOUND THEN
                 INSERT INTO {schema}.dedupe_claims VALUES (keys[i], digests[i], -1, ends, ends, senders[i])
                 ON CONFLICT DO NOTHING;

@@ -1,85 +1,38 @@
-"""Runs replay jobs.
-
-One worker at a time holds a job's lease, so the pace and the canary need no agreement between
-workers. A message is claimed, tried once and settled; claims and verdicts are committed in groups.
-What a dead worker had claimed is dealt with by whoever takes the lease next.
-"""
+"""One replay job at work: it lets its messages through as fast as its pace, canary and routes allow."""
 
 import asyncio
 import math
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
 import structlog
 
-from gateway.config.models.route import Route
-from gateway.core.envelope import Envelope, NotAnEnvelope
+from gateway.core.envelope import NotAnEnvelope
 from gateway.core.errors import StoreUnreachable
-from gateway.core.failures import Category, Failure, Stage
 from gateway.core.outcome import Result
-from gateway.core.retry import condemn
+from gateway.core.replay_brake import ReplayBrake
 from gateway.runtime.context import Context
+from gateway.runtime.replay.verdicts import MOST_LAPSES, after_lapse, after_try
 from gateway.runtime.waiting import wait_for_event
 from gateway.store import GroupWriter, LeaseLost, selection
 from gateway.store.database import Row
-from gateway.store.replays import Item, JobStore, Verdict, open_jobs
+from gateway.store.replays import Item, JobStore, Verdict
 from gateway.store.rows import unpack_row
 from gateway.targets import default_concurrency, may_act_twice
 
 T = TypeVar("T")
 log = structlog.get_logger()
 
-POLL = 0.5
-LEASE = 10.0
-_MOST_JOBS = 8
 _AHEAD = 2000  # claimed before their turn, where a crash would leave no doubt
 _BYTES_IN_HAND = 8 << 20
-_JUDGED = range(20, 50)  # the least and the most recent results by which a job stops itself
-_MOST_LAPSES = 3
 
 
-async def run(context: Context) -> None:
-    tasks: dict[int, asyncio.Task[None]] = {}
-    try:
-        while not context.stopping.is_set():
-            tasks = {job: task for job, task in tasks.items() if not task.done()}
-            # Jobs under way sit an outage out, rather than be cut off in the middle of a call.
-            with suppress(StoreUnreachable):
-                for job in await open_jobs(context.database, list(context.routes)):
-                    if job not in tasks and len(tasks) < _MOST_JOBS:
-                        store = JobStore(context.database, job, context.worker_id, LEASE)
-                        if await store.lease.acquire():
-                            tasks[job] = asyncio.create_task(_run_job(context, store))
-            await wait_for_event(context.stopping, POLL)
-        await asyncio.gather(*tasks.values())
-    finally:
-        for task in tasks.values():
-            task.cancel()
-        await asyncio.gather(*tasks.values(), return_exceptions=True)
-
-
-async def _run_job(context: Context, store: JobStore) -> None:
-    try:
-        await _Job(context, store, await store.read()).run()
-    except StoreUnreachable as error:
-        log.warning("replay job interrupted", job=store.id, why=str(error))
-    except Exception as error:
-        log.error("replay job failed, and will be taken up again", job=store.id, exc_info=error)
-        await wait_for_event(context.stopping, LEASE)
-    await store.lease.release()
-
-
-def _safe_to_repeat(route: Route, envelope: Envelope) -> bool:
-    kinds = {getattr(branch.target, "idempotent", True) for branch in route.branches}
-    has_key = not envelope.id_generated or route.dedupe is not None
-    return False not in kinds and ("by_key" not in kinds or has_key)
-
-
-class _Job:
-    def __init__(self, context: Context, store: JobStore, job: Row) -> None:
+class Job:
+    def __init__(self, context: Context, store: JobStore, job: Row, poll: float) -> None:
+        self.poll = poll
         self.context = context
         self.store = store
         self.job = job
@@ -88,14 +41,12 @@ class _Job:
         self.halted = asyncio.Event()
         if job["state"] != "running":
             self.halted.set()
-        self.why_stopped: str | None = None
+        self.brake = ReplayBrake(max(job["canary"] - job["resolved"], 0), job["keep_going"])
         self.error: BaseException | None = None
         self.tasks: set[asyncio.Task[None]] = set()
         self.room = asyncio.Event()
         self.in_hand: Counter[str] = Counter()
         self.bytes_in_hand = 0
-        self.canaries_left = max(job["canary"] - job["resolved"], 0)
-        self.recent: deque[bool] = deque(maxlen=_JUDGED.stop)
         self.put_off = 0  # in a row
         self.next_at = 0.0
         self.slots: dict[str, asyncio.Semaphore] = {}
@@ -118,15 +69,15 @@ class _Job:
         watch = asyncio.create_task(self._watch())
         try:
             await self._take_over()
-            while not self.context.stopping.is_set() or self.why_stopped:
+            while not self.context.stopping.is_set() or self.brake.why:
                 await self._one_pass()
                 if self.error:
                     raise self.error
-                if self.why_stopped:
-                    await self._stop(self.why_stopped)
+                if self.brake.why:
+                    await self._stop(self.brake.why)
                 if await self.store.finish_if_over() or self.over:
                     return
-                await wait_for_event(self.halted, POLL)
+                await wait_for_event(self.halted, self.poll)
         finally:
             for task in (watch, *self.tasks):
                 task.cancel()
@@ -142,7 +93,7 @@ class _Job:
     async def _watch(self) -> None:
         """Keeps the lease, and hears of a cancel."""
         while True:
-            await asyncio.sleep(POLL)
+            await asyncio.sleep(self.poll)
             with suppress(StoreUnreachable):
                 if not await self.store.lease.renew():
                     self.halted.set()
@@ -154,26 +105,8 @@ class _Job:
         while items := await self.store.items("running"):
             lapses = {item.seq: item.lapses + 1 for item in items}
             async for rows in selection.load(self.context.database, list(lapses)):
-                await self.store.settle([self._after_lapse(row, lapses[row["seq"]]) for row in rows])
-
-    def _after_lapse(self, row: Row, lapses: int) -> Verdict:
-        try:
-            envelope = unpack_row(row)
-        except NotAnEnvelope:
-            return Verdict(row["seq"], "skipped")
-        live = self.context.routes.get(envelope.route)
-        if live is None or not _safe_to_repeat(live.route, envelope):
-            envelope.maybe_sent = True
-            category, error = (
-                Category.UNKNOWN_OUTCOME,
-                "a worker stopped while it may have been replaying this",
-            )
-        elif lapses >= _MOST_LAPSES:
-            category, error = Category.CRASH_LOOP, "a worker stopped each time that it replayed this"
-        else:
-            return Verdict(row["seq"], "waiting", lapsed=True)
-        condemn(envelope, Failure(category, Stage.DELIVER, "replay_interrupted", error), time.time())
-        return Verdict(row["seq"], "failed", envelope, "interrupted", lapsed=True)
+                routes = self.context.routes
+                await self.store.settle([after_lapse(row, lapses[row["seq"]], routes) for row in rows])
 
     async def _one_pass(self) -> None:
         after = 0
@@ -181,7 +114,7 @@ class _Job:
             after = items[-1].seq
             for item in items:
                 # One that was in hand at two crashes goes alone, so that a third names the culprit.
-                alone = item.lapses >= _MOST_LAPSES - 1
+                alone = item.lapses >= MOST_LAPSES - 1
                 await self._until(lambda: self._fits(item) and not (alone and self.tasks))  # noqa: B023
                 await self._pace()
                 if self.over:
@@ -207,7 +140,7 @@ class _Job:
     def _fits(self, item: Item) -> bool:
         if not self.tasks:
             return True
-        if self.canaries_left and len(self.tasks) >= self.canaries_left:
+        if self.brake.canaries and len(self.tasks) >= self.brake.canaries:
             return False
         return (
             self.in_hand[item.route] < self.windows.get(item.route, 1)
@@ -233,8 +166,8 @@ class _Job:
                 return
             verdict = await self._try(item, row)
             await self._insist(lambda: self.verdicts.submit(verdict))
-            if verdict.state == "resolved" and self.canaries_left:
-                self.canaries_left -= 1
+            if verdict.state == "resolved":
+                self.brake.resolved()
         except Exception as error:
             self.error = error
             self.halted.set()
@@ -260,35 +193,17 @@ class _Job:
                 return Verdict(item.seq, "waiting")
             outcome = await live.attempt(envelope, replay=True, ignore_expiry=self.job["ignore_expiry"])
             if outcome.result is not Result.HELD:
-                self._judge(outcome.failure if outcome.result is Result.FAILED else None)
+                self.brake.tried(outcome.failure)
+                if self.brake.why:
+                    self.halted.set()
         envelope.failure = earlier
         if outcome.result is Result.HELD:
             self.put_off += 1
             envelope.maybe_sent |= maybe_sent
             # Stored, since some of its parts may have been delivered.
-            return Verdict(item.seq, "waiting", envelope, delay=max(outcome.delay, POLL))
+            return Verdict(item.seq, "waiting", envelope, delay=max(outcome.delay, self.poll))
         self.put_off = 0
-        if outcome.result is Result.FAILED and (failure := outcome.failure):
-            condemn(envelope, failure, time.time(), "exhausted" if failure.transient else "permanent")
-            return Verdict(item.seq, "failed", envelope, "parked again")
-        envelope.attempts += 1
-        envelope.last_attempt_at = time.time()
-        return Verdict(item.seq, "resolved", envelope, outcome.result)
-
-    def _judge(self, failure: Failure | None) -> None:
-        if failure is None or failure.category is not Category.EXPIRED:
-            self.recent.append(failure is not None)
-        if failure is None or self.why_stopped:
-            return
-        failed = sum(self.recent)
-        if self.canaries_left:
-            self.why_stopped = f"a canary failed as {failure.category}"
-        elif (
-            not self.job["keep_going"] and len(self.recent) >= _JUDGED.start and failed * 2 > len(self.recent)
-        ):
-            self.why_stopped = f"{failed} of the last {len(self.recent)} messages failed"
-        if self.why_stopped:
-            self.halted.set()
+        return after_try(item.seq, envelope, outcome)
 
     async def _insist(self, write: Callable[[], Awaitable[T]]) -> T:
         """A verdict that is given up would leave a delivered message in doubt."""
@@ -298,4 +213,4 @@ class _Job:
             except LeaseLost:
                 raise
             except StoreUnreachable:
-                await asyncio.sleep(POLL)
+                await asyncio.sleep(self.poll)

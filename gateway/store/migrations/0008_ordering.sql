@@ -10,6 +10,10 @@ CREATE TABLE {schema}.ordered_messages (
     body bytea NOT NULL,
     PRIMARY KEY (key, position)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
+-- For `gateway find`.
+CREATE INDEX ON {schema}.ordered_messages (message_id COLLATE "C");
+CREATE INDEX ON {schema}.ordered_messages (business_id COLLATE "C") WHERE business_id IS NOT NULL;
+CREATE INDEX ON {schema}.ordered_messages (correlation_id COLLATE "C") WHERE correlation_id IS NOT NULL;
 
 -- One row for each key that has messages waiting, or that a parked message holds.
 CREATE TABLE {schema}.ordered_keys (

@@ -1,0 +1,119 @@
+"""`reply` together with `dedupe`, `verify` and `for_each`: a failed publish repeats no call."""
+
+import asyncio
+
+import pytest
+
+from gateway.core.envelope import pack, unpack
+from gateway.core.failures import Category, Failure, Stage
+from gateway.runtime.once import RepeatGuards
+from gateway.store import Database, migrate
+from tests.support import Reply
+
+DEDUPE = {"dedupe": {"key": "body.id"}}
+
+
+@pytest.fixture
+async def replying(route, broker, target, database_url):
+    """Gives a route that answers into `receipts`, and a function for one try under the repeat rules."""
+    database = Database(database_url, "gateway")
+    await migrate(database)
+    guards = RepeatGuards(database)
+
+    def build(http=None, branch=None, **keys):
+        call = {"url": target.url, "idempotent": False, **(http or {})}
+        to = {"http": call, "reply": {"amqp": {"queue": "receipts"}}, **(branch or {})}
+        orders = route(to, broker.publisher, **keys)
+        guard = guards.of(orders.pipeline.route)
+
+        async def attempt(envelope):
+            """The verdict, and the envelope as it comes back from a queue."""
+            outcome = await orders.pipeline.run(envelope, guard)
+            while outcome.result == "held":
+                await asyncio.sleep(outcome.delay)
+                envelope = unpack(pack(envelope))
+                outcome = await orders.pipeline.run(envelope, guard)
+            return outcome.failure.category if outcome.failure else outcome.result, unpack(pack(envelope))
+
+        return orders, attempt
+
+    yield build
+    await guards.close()
+    await database.close()
+
+
+def receipts(rabbit, count):
+    got = {each.properties.message_id: each.json for each in rabbit.drain("receipts", count)}
+    assert rabbit.depth("receipts") == 0
+    return got
+
+
+async def test_a_copy_is_a_duplicate_while_the_reply_is_owed(replying, target, rabbit):
+    target.answer(Reply(201, {"receipt": 1}))
+    orders, attempt = replying(**DEDUPE)
+    verdict, owed = await attempt(orders.message())
+    assert verdict == "configuration"
+
+    rabbit.declare("receipts")
+    assert (await attempt(orders.message()))[0] == "duplicate"
+    assert (await attempt(owed))[0] == "delivered"
+    assert (receipts(rabbit, 1), len(target.calls)) == ({"m1:reply": {"receipt": 1}}, 1)
+
+
+@pytest.mark.parametrize("keys", [{}, DEDUPE])
+async def test_the_lookups_answer_is_the_reply_to_a_call_in_doubt(replying, target, rabbit, keys):
+    target.answer(Reply(drop=True), Reply(200, {"found": 1}))
+    orders, attempt = replying({"verify": {"url": target.url + "/1", "after": "10ms"}}, **keys)
+    verdict, owed = await attempt(orders.message())
+    assert verdict == "configuration"
+
+    rabbit.declare("receipts")
+    assert (await attempt(owed))[0] == "delivered"
+    assert receipts(rabbit, 1) == {"m1:reply": {"found": 1}}
+    assert [call.method for call in target.calls] == ["POST", "GET"]
+
+
+@pytest.mark.parametrize("overtaken", [None, "in part", "wholly"])
+async def test_each_item_is_called_once_and_gets_its_own_reply(replying, target, rabbit, overtaken):
+    busy = ["c"] if overtaken == "in part" else []
+    target.answer(lambda call: busy.clear() or 503 if call.json in busy else Reply(200, {"for": call.json}))
+    orders, attempt = replying(branch={"for_each": "body.lines"}, **DEDUPE)
+    order = {"id": 1, "lines": ["a", "b", "c"]}
+    _, owed = await attempt(orders.message(order))
+    verdict, owed = await attempt(owed)
+    assert (verdict, owed.parts_done) == ("configuration", [0])
+    assert [request["body"] for request in (await orders.call(owed)).preview()] == ['"b"', '"c"']
+
+    rabbit.declare("receipts")
+    if overtaken:
+        verdict, _ = await attempt(orders.message(order))
+        assert verdict == ("delivered" if overtaken == "wholly" else "unavailable")
+    assert (await attempt(owed))[0] == ("duplicate" if overtaken == "wholly" else "delivered")
+    assert "".join(call.json for call in target.calls) == ("abcc" if overtaken == "in part" else "abc")
+    assert receipts(rabbit, 3) == {f"m1:{n}:reply": {"for": line} for n, line in enumerate("abc")}
+
+
+@pytest.mark.parametrize("branch", [{}, {"for_each": "body.lines"}])
+@pytest.mark.parametrize("idempotent", [True, False])
+async def test_a_reply_that_was_lost_with_its_worker_is_not_passed_over(
+    replying, target, rabbit, branch, idempotent
+):
+    target.answer(Reply(201, {"receipt": 1}))
+    orders, attempt = replying({"idempotent": idempotent}, branch, **DEDUPE)
+    order = {"id": 1, "lines": ["a"]}
+    assert (await attempt(orders.message(order)))[0] == "configuration"  # and that envelope is never stored
+
+    rabbit.declare("receipts")
+    redelivered = orders.message(order)
+    redelivered.maybe_sent = True
+    verdict, parked = await attempt(redelivered)
+    if not idempotent:
+        assert (verdict, len(target.calls)) == ("unknown_outcome", 1)
+        parked.record(Failure(Category.UNKNOWN_OUTCOME, Stage.DELIVER, "", ""), 0)
+        parked.replaying, parked.maybe_sent = True, False
+        verdict, _ = await attempt(parked)
+    assert (verdict, list(receipts(rabbit, 1).values())) == ("delivered", [{"receipt": 1}])
+
+    redelivered = orders.message(order)
+    redelivered.maybe_sent = True
+    assert ((await attempt(redelivered))[0], len(target.calls)) == ("duplicate", 2)
