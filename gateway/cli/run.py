@@ -52,7 +52,7 @@ def run(
 
 
 def _seconds(text: str) -> float:
-    from gateway.config.models.base import parse_duration
+    from gateway.config.units import parse_duration
 
     try:
         # Bare seconds are what process managers take, so here they need no unit.

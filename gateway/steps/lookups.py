@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from gateway.clients import Clients
 from gateway.clients.caller import Caller
 from gateway.clients.calls import CallError, Request
+from gateway.clients.tracecontext import add_trace_headers
 from gateway.config.models.enrich import HttpLookup, SqlLookup
 from gateway.config.models.route import Route
 from gateway.core import jsontext
@@ -48,9 +49,8 @@ class ByHttp:
     async def ask(self, scope: Scope) -> Any:
         caller, address, body = self._caller, self._address, self._body(scope)
         headers = {} if body is None else {"Content-Type": "application/json"}
-        if scope.envelope.traceparent:
-            headers["traceparent"] = scope.envelope.traceparent
         request = Request(self._config.method, address.url(scope), address.headers(scope, headers), body)
+        add_trace_headers(request.headers, scope.envelope)
         answer = await caller.call(request, True)
         if error := caller.table_verdict(answer, soap_fault(answer)):
             raise error

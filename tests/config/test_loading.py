@@ -63,7 +63,7 @@ def test_a_file_reads_the_same_however_it_was_saved(folder, name, content):
     assert (route.from_.queue, route.breaker, route.rate_limit) == ("007", None, 10)
     assert (route.retry.max_attempts, route.retry.initial_delay, route.retry.max_delay) == (2, 5400, 5400)
     assert (route.maintenance.start, route.maintenance.end) == (time(23), time(1, 30))
-    assert route.destination_of(route.branches[0]) == "erp.example:8443"
+    assert route.destination_of(route.to[0]) == "erp.example:8443"
 
 
 def test_the_default_queue_of_an_outbox_is_in_the_projects_namespace(folder):
@@ -75,7 +75,7 @@ def test_the_default_queue_of_an_outbox_is_in_the_projects_namespace(folder):
 def test_models_and_expressions_know_their_lines(folder):
     folder.write("routes/a.yaml", FULL)
     route = load_project(folder.path).routes["orders"]
-    assert str(route.branches[0].http.place) == "routes/a.yaml:17"
+    assert str(route.to[0].http.place) == "routes/a.yaml:17"
     assert str(route.steps[0].transform.paths[0].place) == "routes/a.yaml:14"
 
 
@@ -92,7 +92,7 @@ to: {http: {url: "http://erp.example", idempotent: "${NOPE:-false}"}}""")
     env = {"SLOTS": "8", "EMPTY": "", "QUOTE": "' or {{ 1 }}"}
     route = load_project(folder.path, env=env).routes["orders"]
     scope = {"body": {"n": 10, "t": env["QUOTE"]}}
-    assert (route.concurrency, route.expires_after, route.branches[0].http.idempotent) == (8, 120, False)
+    assert (route.concurrency, route.expires_after, route.to[0].http.idempotent) == (8, 120, False)
     assert {type(route.name), type(route.from_.queue), type(route.tables["zones"]["7"])} == {str}
     assert route.steps[0].filter.evaluate(scope) is True
     assert route.steps[0].filter.evaluate({"body": {"n": 10, "t": "other"}}) is False
@@ -118,7 +118,7 @@ def test_each_unset_variable_is_one_error_that_names_it(folder):
 def test_a_lenient_load_does_without_them(folder):
     folder.route(NEEDS_SECRETS)
     route = load_project(folder.path, lenient=True).routes["orders"]
-    assert (route.concurrency, route.branches[0].http.url.origin) == (None, "https://no-url.invalid")
+    assert (route.concurrency, route.to[0].http.url.origin) == (None, "https://no-url.invalid")
 
 
 def test_no_problem_shows_a_secret(folder, monkeypatch):

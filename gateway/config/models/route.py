@@ -260,10 +260,6 @@ class Route(Model):
         return self
 
     @property
-    def branches(self) -> list[Branch]:
-        return list(self.to)
-
-    @property
     def all_steps(self) -> tuple[Step, ...]:
         """The route's own, and those of each branch."""
         return (*self.steps, *(step for branch in self.to for step in branch.steps))

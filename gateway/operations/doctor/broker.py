@@ -46,7 +46,7 @@ async def _nodes(broker: Broker) -> AsyncIterator[Finding]:
 
 
 def _amqp_targets(route: Route) -> Iterator[AmqpTarget]:
-    for branch in route.branches:
+    for branch in route.to:
         yield from filter(None, (branch.amqp, branch.reply and branch.reply.amqp))
 
 

@@ -67,16 +67,19 @@ class SchemaFiles:
                 schema.pop("id", None)
             elif _id_of(schema) and "$id" in schema:
                 schema["$id"] = urljoin(uri, base)
-            if isinstance(reference := schema.get("$ref"), str):
-                address, _, fragment = reference.partition("#")
-                if not address or urlsplit(address).hostname == "json-schema.org":
-                    continue
-                if (target := urljoin(base, address)) in embedded:
-                    schema["$ref"] = f"{urljoin(uri, target)}#{fragment}"
-                else:
-                    schema["$ref"] = f"{self.add(self._locate(address, base, file), draft)}#{fragment}"
+            if isinstance(schema.get("$ref"), str):
+                schema["$ref"] = self._resolved(schema["$ref"], base, embedded, file, draft)
         self._check(file, document)
         return uri
+
+    def _resolved(self, reference: str, base: str, embedded: set[str], file: Path, draft: str) -> str:
+        """`embedded` are the ids of the schemas within the referring file."""
+        address, _, fragment = reference.partition("#")
+        if not address or urlsplit(address).hostname == "json-schema.org":
+            return reference
+        if (target := urljoin(base, address)) in embedded:
+            return f"{urljoin(file.as_uri(), target)}#{fragment}"
+        return f"{self.add(self._locate(address, base, file), draft)}#{fragment}"
 
     def _name(self, file: Path) -> str:
         return os.path.relpath(file, self._root)
