@@ -2,6 +2,7 @@
 
 from datetime import datetime, time
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -128,11 +129,12 @@ def test_a_mass_failure_is_judged_on_recent_messages_only():
 @given(st.integers(0, 20), st.integers(0, 20), st.integers(0, 20))
 def test_overlap_finds_what_was_stored_but_not_acknowledged(acked, stored, unstored):
     prints = [bytes([n]) for n in range(acked + stored + unstored)]
-    assert overlap(prints[: acked + stored], prints[acked:]) == stored
+    assert overlap(prints[: acked + stored], prints[acked:]) == (stored if stored > 1 else 0)
 
 
-def test_among_identical_messages_overlap_prefers_a_repeat_to_a_loss():
-    assert overlap([b"x"] * 5, [b"x"] * 5) == 1
+@pytest.mark.parametrize(("stored", "new"), [("xxxxx", "xxxxx"), ("abx", "xcd"), ("nfnfnf", "nfnf")])
+def test_a_new_message_is_not_taken_for_a_copy_of_its_twin(stored, new):
+    assert overlap(stored, new) == 0
 
 
 def test_a_replay_stops_at_a_failed_canary_or_when_most_fail():
