@@ -30,10 +30,10 @@ ON_THE_DATABASE = [
 ]
 NOT_THROUGH_A_POOLER = [
     # Changes a setting that reaches only new sessions.
-    "tests/store/test_database.py::test_commits_are_durable_and_leave_no_session_state",
+    "tests/store/test_database.py::test_a_read_only_database_is_unreachable",
     # PgBouncer reports a missing database as a lost connection.
     "tests/targets/test_postgres.py::test_errors_are_classified_and_none_before_the_commit_is_in_doubt",
-    # Needs NOTIFY, with no poll to fall back on.
+    # Turns the poll off to prove NOTIFY, which a pooler does not pass on. The other outbox tests poll.
     "tests/safety/test_outbox.py::test_rows_go_once_and_in_order_and_a_late_commit_is_not_missed",
 ]
 # What a classic queue does differently is to redeliver without a count.
@@ -41,7 +41,7 @@ ON_CLASSIC_QUEUES = [
     "tests/runtime/test_processes.py::test_a_rolling_restart_repeats_and_parks_nothing",
     "tests/runtime/test_processes.py::test_a_call_that_outlasts_the_drain_timeout_is_not_lost",
     "tests/runtime/test_processes.py::test_a_crash_parks_only_the_calls_that_may_have_been_sent",
-    "tests/runtime/test_processes.py::test_the_message_that_kills_workers_is_parked_and_its_neighbours_are_delivered",
+    "tests/runtime/test_crash_loop.py::test_on_ordered_routes_a_suspect_is_not_blamed_for_the_crash_of_another",
     "tests/runtime/test_ordering.py::test_order_survives_a_crash_during_recovery_from_a_crash",
     "tests/runtime/test_pausing.py::test_a_pause_outlives_a_restart_and_a_batch_lets_exactly_so_many_through",
     "tests/runtime/test_target_outage.py::test_an_outage_costs_a_few_probes_and_parks_nothing",
@@ -57,6 +57,7 @@ def run_tests(tmp_path, shared_broker, shared_database):
         (tmp_path / "services.json").write_text(json.dumps(shared_broker | shared_database | urls))
         env = os.environ | {"GATEWAY_TEST_SERVICES": str(tmp_path)}
         options = ["-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'tmp'}"]
+        options += ["-n", "3", "--dist", "worksteal"]  # as `make test` does
         print(run(sys.executable, "-m", "pytest", *options, *arguments, cwd=ROOT, env=env).stdout)
 
     return run_on
@@ -82,8 +83,8 @@ def test_classic_source_queues_on_rabbitmq_4_2(run_tests):
 
 
 def test_postgresql_15_of_debian(run_tests, folder):
-    prefix = debian("postgresql-15", "/usr/lib/postgresql/15/bin/initdb").parents[1]
-    with PostgreSQL(folder / "postgres", prefix=prefix) as database:
+    binaries = debian("postgresql-15", "/usr/lib/postgresql/15/bin/initdb").parent
+    with PostgreSQL(folder / "postgres", binaries=binaries) as database:
         run_tests(ON_THE_DATABASE, database_url=database.url)
 
 

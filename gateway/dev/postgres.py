@@ -13,24 +13,19 @@ from typing import IO, Any
 
 from gateway.dev import programs
 from gateway.dev.process import HOST, Process, environment, run_tool
-from gateway.dev.service import Service
+from gateway.dev.server import Server
 
 _DATA_OF_ROOT = Path("/var/lib/esb-gateway")
 
 
-class PostgreSQL(Service):
-    """`config` holds server settings, and is read at each start. `data` is the cluster's folder."""
+class PostgreSQL(Server):
+    """`binaries` is the folder of another version's programs. `config` is read at each start."""
 
     def __init__(
-        self,
-        folder: Path,
-        *,
-        version: str = programs.POSTGRES_VERSION,
-        prefix: Path | None = None,
-        config: Mapping[str, object] | None = None,
+        self, folder: Path, *, binaries: Path | None = None, config: Mapping[str, object] | None = None
     ) -> None:
         super().__init__(folder)
-        self.programs = programs.postgres_folder(version, prefix)
+        self.programs = binaries or programs.postgres_folder()
         self.config = dict(config or {})
         self.port = self._port("postgres")
         self._options: dict[str, Any] = {"env": environment([self.programs], {}), "cwd": "/"}
@@ -47,11 +42,11 @@ class PostgreSQL(Service):
     def url_for(self, database: str) -> str:
         return f"postgresql://{self.user}:{self.password}@{HOST}:{self.port}/{database}"
 
-    def ctl(self, *arguments: str, tool: str = "psql", timeout: float = 120) -> str:
+    def ctl(self, *arguments: str, tool: str = "psql") -> str:
         """Runs `psql`, or another client such as `pg_dump`, as the superuser."""
         login = {"PGHOST": HOST, "PGPORT": self.port, "PGUSER": self.user, "PGPASSWORD": self.password}
         env = environment([self.programs], {**login, "PGDATABASE": "postgres"})
-        return run_tool([self.programs / tool, *arguments], timeout, env=env)
+        return run_tool([self.programs / tool, *arguments], env=env)
 
     def add_file(self, name: str, content: bytes) -> Path:
         """A file that only the server can read, as it demands of a TLS key."""

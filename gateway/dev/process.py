@@ -20,6 +20,7 @@ from gateway.core.errors import Unreachable
 from gateway.dev import guard
 
 HOST = "127.0.0.1"
+_TIME_TO_START = 180
 _ports_given: set[int] = set()
 
 
@@ -96,7 +97,7 @@ class Process:
             pid = answer.read()
         if not pid:
             self.stop()
-            raise Unreachable(f"cannot run {command[0]}{self._last_words()}")
+            raise Unreachable(f"cannot run {command[0]}{self._log_excerpt()}")
         self.pid = int(pid)
 
     @property
@@ -111,12 +112,12 @@ class Process:
     def wait(self, timeout: float | None = None) -> int:
         return self._guard.wait(timeout)
 
-    def wait_until(self, ready: Callable[[], bool], name: str, timeout: float = 180) -> None:
-        deadline = time.monotonic() + timeout
+    def wait_until(self, ready: Callable[[], bool], name: str) -> None:
+        deadline = time.monotonic() + _TIME_TO_START
         while not ready():
             if not self.running or time.monotonic() > deadline:
                 self.kill()
-                raise Unreachable(f"{name} did not start{self._last_words()}")
+                raise Unreachable(f"{name} did not start{self._log_excerpt()}")
             time.sleep(0.05)
 
     def signal(self, number: int) -> None:
@@ -142,7 +143,7 @@ class Process:
             log.seek(self._log_start)
             return log.read().decode(errors="replace")
 
-    def _last_words(self) -> str:
+    def _log_excerpt(self) -> str:
         if self.log is None:
             return ""
         lines = self.output().splitlines()
@@ -151,12 +152,12 @@ class Process:
         return f". From {self.log}:\n" + "\n".join(lines[first:][:10])
 
 
-def run_tool(command: Sequence[str | Path], timeout: float = 120, **options: Any) -> str:
+def run_tool(command: Sequence[str | Path], **options: Any) -> str:
     """Runs a service's own short-lived tool, and returns what it prints."""
     name = Path(command[0]).name
     try:
         done: subprocess.CompletedProcess[str] = subprocess.run(
-            command, capture_output=True, text=True, timeout=timeout, **options
+            command, capture_output=True, text=True, timeout=120, **options
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Unreachable(f"cannot run {name}: {error}") from error

@@ -25,23 +25,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "esb-gateway"
 
 
-def rabbitmq_folder(version: str = RABBITMQ_VERSION, prefix: Path | None = None) -> Path:
+def rabbitmq_folder(version: str = RABBITMQ_VERSION) -> Path:
     """The folder that holds `rabbitmq-server` and `rabbitmqctl`."""
-    if prefix is None and conda_has_builds():
-        prefix = install(f"rabbitmq-server={version}")
-    if prefix is not None:
+    if conda_has_builds():
         # Not the wrappers in bin/: they change into the prefix, and set paths of their own.
-        return prefix / "lib/rabbitmq/sbin"
+        return install(f"rabbitmq-server={version}") / "lib/rabbitmq/sbin"
     # Debian's and Fedora's /usr/sbin wrapper switches to the system's node, so their real scripts go first.
     return _on_path("rabbitmq-server", [Path("/usr/lib/rabbitmq/bin")], "rabbitmq", "rabbitmq-server")
 
 
-def postgres_folder(version: str = POSTGRES_VERSION, prefix: Path | None = None) -> Path:
+def postgres_folder() -> Path:
     """The folder that holds `postgres` and `initdb`."""
-    if prefix is None and conda_has_builds():
-        prefix = install(f"postgresql={version}")
-    if prefix is not None:
-        return prefix / "bin"
+    if conda_has_builds():
+        return install(f"postgresql={POSTGRES_VERSION}") / "bin"
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)  # never on PATH
     return _on_path("initdb", debian, "postgresql", "postgresql")
 
@@ -61,10 +57,10 @@ def _on_path(program: str, first: list[Path], formula: str, package: str) -> Pat
     return Path(found).parent
 
 
-def install(*specs: str) -> Path:
-    """The prefix that holds these conda-forge packages, such as `pgbouncer=1`. Downloads on first use."""
+def install(spec: str) -> Path:
+    """The prefix that holds a conda-forge package, such as `postgresql=18`. Downloads on first use."""
     cache = cache_folder()
-    prefix = cache / re.sub(r"[^\w.]+", "-", "-".join(specs))
+    prefix = cache / re.sub(r"[^\w.]+", "-", spec)
     done = prefix / ".installed"
     if done.exists():
         return prefix
@@ -73,27 +69,27 @@ def install(*specs: str) -> Path:
         with (cache / "install.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not done.exists():
-                print(f"Installing {', '.join(specs)} into {cache} (once)...", file=sys.stderr)
+                print(f"Installing {spec} into {cache} (once)...", file=sys.stderr)
                 shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted install left
                 with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
-                    thread.submit(asyncio.run, _download(specs, prefix, cache)).result()
+                    thread.submit(asyncio.run, _download(spec, prefix, cache)).result()
                 _open_to_all(cache, prefix)
                 done.touch()
     except Exception as error:  # rattler's errors share no base class
         raise Unreachable(
-            f"cannot install {', '.join(specs)} from conda-forge into {cache}: {error}. "
+            f"cannot install {spec} from conda-forge into {cache}: {error}. "
             "Check the network, or choose another folder with GATEWAY_CACHE_DIR."
         ) from error
     return prefix
 
 
-async def _download(specs: tuple[str, ...], prefix: Path, cache: Path) -> None:
+async def _download(spec: str, prefix: Path, cache: Path) -> None:
     import rattler
 
     async with asyncio.timeout(900):
         records = await rattler.solve(
             ["conda-forge"],
-            list(specs),
+            [spec],
             gateway=rattler.Gateway(cache_dir=cache / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from gateway.dev import programs
 from gateway.dev.process import HOST, Process, accepts, environment, free_port, run_tool
-from gateway.dev.service import Service, write_private
+from gateway.dev.server import Server, write_private
 
 _ON_LOOPBACK = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
 _NO_BUSY_WAIT = "+sbwt none +sbwtdcpu none +sbwtdio none"
@@ -41,15 +41,14 @@ class ErlangNetwork:
             self._epmd.stop()
 
 
-class RabbitMQ(Service):
-    """`config` adds to rabbitmq.conf, and is read at each start; a value of None removes a setting."""
+class RabbitMQ(Server):
+    """`config` adds to rabbitmq.conf, and is read at each start."""
 
     def __init__(
         self,
         folder: Path,
         *,
         version: str = programs.RABBITMQ_VERSION,
-        prefix: Path | None = None,
         name: str = "rabbit",
         config: Mapping[str, object] | None = None,
         plugins: Sequence[str] = (),
@@ -57,7 +56,7 @@ class RabbitMQ(Service):
     ) -> None:
         super().__init__(folder)
         self.folder.chmod(0o700)
-        self.programs = programs.rabbitmq_folder(version, prefix)
+        self.programs = programs.rabbitmq_folder(version)
         self.node = f"{name}@localhost"
         self.config = dict(config or {})
         self.plugins = ["rabbitmq_management", *plugins]
@@ -78,11 +77,11 @@ class RabbitMQ(Service):
     def management_url(self) -> str:
         return f"http://{self.user}:{self.password}@{HOST}:{self.management_port}"
 
-    def ctl(self, *arguments: str, tool: str = "rabbitmqctl", timeout: float = 120) -> str:
-        """Runs `rabbitmqctl`, or another of the node's tools such as `rabbitmq-queues`."""
+    def ctl(self, *arguments: str) -> str:
+        """Runs `rabbitmqctl` on this node."""
         env = self._environment()
         self.network.start(env)
-        return run_tool([self.programs / tool, "-q", *arguments], timeout, env=env, cwd=self.folder)
+        return run_tool([self.programs / "rabbitmqctl", "-q", *arguments], env=env, cwd=self.folder)
 
     def close(self) -> None:
         self.stop()
@@ -102,7 +101,7 @@ class RabbitMQ(Service):
             "log.file": "false",
             **self.config,
         }
-        lines = [f"{key} = {value}\n" for key, value in settings.items() if value is not None]
+        lines = [f"{key} = {value}\n" for key, value in settings.items()]
         write_private(self.folder / "rabbitmq.conf", "".join(lines))
         # At its default of 32, delay queues hand a burst of retries back slowly.
         advanced = "[{rabbit, [{dead_letter_worker_consumer_prefetch, 1000}]}].\n"
@@ -120,11 +119,10 @@ class RabbitMQ(Service):
         return self.process is not None and "Server startup complete" in self.process.output()
 
     def _environment(self) -> dict[str, str]:
-        conda = self.programs.parent.parent.parent
+        prefix = self.programs.parent.parent.parent
+        downloaded = (prefix / "conda-meta").is_dir()  # with an Erlang of its own; else that is on PATH
         return environment(
-            [self.programs, conda / "lib/erlang/bin", conda / "bin"]
-            if (conda / "conda-meta").is_dir()
-            else [],
+            [self.programs, prefix / "lib/erlang/bin", prefix / "bin"] if downloaded else [],
             {
                 "HOME": self.folder,
                 "ERL_EPMD_ADDRESS": HOST,

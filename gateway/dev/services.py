@@ -16,7 +16,7 @@ from pathlib import Path
 
 from gateway.dev.postgres import PostgreSQL
 from gateway.dev.rabbitmq import RabbitMQ
-from gateway.dev.service import take_lock, write_private
+from gateway.dev.server import take_lock, write_private
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from pathlib import Path
 import watchfiles
 from yarl import URL
 
+from gateway.config import load_project
 from gateway.config.services import DEV_SERVICES
 from gateway.core.addresses import listen_option
 from gateway.core.errors import InvalidInput
@@ -20,7 +21,18 @@ from gateway.dev.services import Services, local_services
 
 GATEWAY = [sys.executable, "-m", "gateway"]
 # Not any file: a log kept in the project would otherwise reload it for ever.
-_PROJECT_FILES = {".yaml", ".yml", ".json", ".xsd", ".xml", ".py", ".sql", ".j2", ".pem", ".crt", ".key"}
+_PROJECT_FILES = {
+    *(".yaml", ".yml", ".json", ".xsd", ".py", ".sql"),
+    *(".xml", ".html", ".j2", ".jinja", ".jinja2"),  # templates
+    *(".pem", ".crt", ".key"),
+}
+
+
+def check_project(root: Path) -> None:
+    """Refuses a bad project before the services start. A route may name their URLs, not yet known."""
+    load_project(
+        root, env={"GATEWAY_AMQP_URL": f"amqp://{HOST}/", "GATEWAY_DATABASE_URL": f"postgresql://{HOST}/"}
+    )
 
 
 def choose_address(listen: str | None, usual_port: int = 8080) -> URL:

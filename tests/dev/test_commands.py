@@ -28,6 +28,8 @@ def own_project():
 def test_dev_serves_reloads_dies_cleanly_and_keeps_its_data(own_project, target):
     project = own_project
     project.route("orders", {"to": {"http": {"url": f"{target.url}/old", "idempotent": True}}})
+    own_database = {"url": "${GATEWAY_DATABASE_URL}", "sql": "select 1", "idempotent": True}
+    project.route("sales", {"to": {"postgres": own_database}})
     dev = project.run(command="dev")
     dev.wait_for_log("Save a file")
     note = project.path / ".gateway/services.json"

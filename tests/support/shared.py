@@ -18,7 +18,7 @@ import psutil
 
 from gateway.dev.postgres import PostgreSQL
 from gateway.dev.rabbitmq import RabbitMQ
-from gateway.dev.service import write_private
+from gateway.dev.server import write_private
 from tests.support.waiting import wait_until
 
 

@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.text import Text
 
 from gateway.core.errors import GatewayError
-from gateway.dev.erp import NEW_PRODUCT, Erp
+from gateway.dev.demo.erp import NEW_PRODUCT, Erp
+from gateway.dev.demo.shop import Shop
 from gateway.dev.session import GATEWAY, Session
-from gateway.dev.shop import Shop
 
 _PATIENCE = 120
 _OUTAGE = 3

@@ -1,4 +1,4 @@
-"""`gateway demo`: sets the stage for the story in a temporary folder, and keeps it up on request."""
+"""`gateway demo`: a project, a shop and an ERP in a temporary folder. story.py has what happens to them."""
 
 import contextlib
 import itertools
@@ -14,12 +14,12 @@ from ruamel.yaml import YAML
 from yarl import URL
 
 from gateway.core.errors import Unreachable
-from gateway.dev.erp import Erp
+from gateway.dev.demo.erp import Erp
+from gateway.dev.demo.shop import Shop
+from gateway.dev.demo.story import Story
 from gateway.dev.process import run_tool
 from gateway.dev.services import scratch_folder, until_interrupted
 from gateway.dev.session import GATEWAY, open_session
-from gateway.dev.shop import Shop
-from gateway.dev.story import Story
 
 _INTERRUPTED = 130
 

@@ -1,4 +1,4 @@
-"""What the local RabbitMQ and PostgreSQL share: a folder, a password, ports, and the verbs."""
+"""What the local RabbitMQ and PostgreSQL share: a folder, a password, ports, starting and stopping."""
 
 import fcntl
 import os
@@ -35,7 +35,7 @@ def take_lock(path: Path, patience: float, complaint: str) -> IO[str]:
             time.sleep(0.1)
 
 
-class Service(ABC):
+class Server(ABC):
     """Keeps all it has in `folder`, so another start there finds the same data, password and ports."""
 
     user = "gateway"
@@ -90,12 +90,8 @@ class Service(ABC):
         if self.process:
             self.process.kill()
 
-    def restart(self) -> None:
-        self.stop()
-        self.start()
-
     def close(self) -> None:
-        """The last call: stops the service, and whatever it kept running for a restart."""
+        """The last call: stops the server, and whatever it kept running for a restart."""
         self.stop()
 
     def __enter__(self) -> Self:
