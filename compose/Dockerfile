@@ -7,9 +7,12 @@ RUN python -m venv /opt/gateway \
     && /opt/gateway/bin/pip install --no-cache-dir --constraint requirements.lock .
 
 FROM python:3.13-slim
-RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin gateway
+RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin gateway \
+    && install -d -o gateway -g gateway /var/lib/gateway
 COPY --from=build /opt/gateway /opt/gateway
 ENV PATH=/opt/gateway/bin:$PATH PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
+# The one folder that the gateway writes to: its record of an outage of both services.
+ENV XDG_STATE_HOME=/var/lib/gateway
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 10001:10001
 # Mount your project here, or COPY it in an image built on this one.

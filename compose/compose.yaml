@@ -28,6 +28,7 @@ services:
     secrets: [amqp_url, database_url, operator_token]
     volumes:
       - {type: bind, source: "${PROJECT_DIR:-..}", target: /project, read_only: true}
+      - state:/var/lib/gateway
     ports: ["127.0.0.1:8080:8080"]
     depends_on:
       rabbitmq: {condition: service_healthy}
@@ -108,6 +109,7 @@ services:
     depends_on: [prometheus]
 
 volumes:
+  state:
   rabbitmq:
   postgres:
   prometheus:

@@ -12,7 +12,7 @@ from yarl import URL
 from gateway.dev.postgres import PostgreSQL
 from gateway.dev.rabbitmq import RabbitMQ
 from gateway.dev.services import scratch_folder
-from tests.support import shared, waiting
+from tests.support import shared
 from tests.support.project import Project
 from tests.support.proxy import Proxy
 from tests.support.rabbit import Management, Rabbit
@@ -41,6 +41,13 @@ def pytest_configure(config):
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
     node.workerinput["gateway_run"] = node.config.stash[_RUN]
+
+
+@pytest.fixture(autouse=True)
+def _own_state_folder(pytestconfig, monkeypatch):
+    """A worker's record of an outage reaches neither the developer's home nor another test."""
+    folder, _ = pytestconfig.stash[_RUN]
+    monkeypatch.setenv("XDG_STATE_HOME", f"{folder}/state/{secrets.token_hex(6)}")
 
 
 @pytest.fixture(scope="session")
@@ -138,8 +145,3 @@ def own_rabbit(own_broker):
 def own_database():
     with scratch_folder() as folder, PostgreSQL(folder / "postgres") as database:
         yield database
-
-
-@pytest.fixture
-def wait_until():
-    return waiting.wait_until

@@ -57,10 +57,13 @@ spec:
           volumeMounts:
             - {name: secrets, mountPath: /run/secrets/gateway, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            - {name: state, mountPath: /var/lib/gateway}
       volumes:
         - name: secrets
           secret: {secretName: gateway, defaultMode: 288}  # 0440
         - name: tmp
+          emptyDir: {}
+        - name: state
           emptyDir: {}
 ---
 apiVersion: v1
