@@ -1,13 +1,13 @@
 # Needs only make and Python 3.11 or later. Pass more with ARGS, as in `make demo ARGS=--keep`.
 
-PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+PYTHON ?= $(shell for python in python3 python3.15 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 VENV := .venv/.installed
 # Tests mostly wait, so more of them run at once than there may be cores.
 JOBS ?= 3
 
-.PHONY: reference help install demo test lint format bench drills compat services lock browser bytecode
+.PHONY: help install demo test lint format bench drills compat services lock reference browser bytecode
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
@@ -38,7 +38,6 @@ drills: $(VENV) ## Inject faults under load, and check that nothing is lost
 	$(BIN)/python -m drills $(ARGS)
 
 compat: $(VENV) ## Run on other servers, clients and Pythons, with TLS and least permissions; on Debian
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --group compat
 	$(BIN)/pytest compat $(ARGS)
 
 services: $(VENV) ## Keep a RabbitMQ and a PostgreSQL running for tests, until Ctrl-C

@@ -18,7 +18,7 @@ from gateway.dev.programs import install
 from tests.support import wait_until
 from tests.support.project import Running
 
-OLDEST, NEWEST = "3.11", "3.14"
+OLDEST, NEWEST = "3.11", "3.15"
 UV = Path(sys.executable).with_name("uv")
 TOKEN = "a-token-of-enough-length"
 
@@ -148,7 +148,7 @@ def test_base_install_from_the_wheel_on_the_oldest_python(installation, wheel, f
 
 def test_from_a_git_url_on_the_newest_python_as_an_ordinary_user(installation, clone, first_day):
     it = installation(NEWEST, ordinary=True)
-    it.install(f"esb-gateway[dev] @ git+{clone.as_uri()}")
+    it.install(f"esb-gateway[dev] @ git+file://localhost{clone}")
     first_day(it)
     assert re.search(r"lost +0", it.run("gateway", "demo", "--listen", f"127.0.0.1:{free_port()}").stdout)
 

@@ -40,7 +40,7 @@ def roles(sql, name):
     sql.script(f"REVOKE ALL ON DATABASE {database} FROM PUBLIC")
     sql.script(f"ALTER DATABASE {database} SET search_path = public")  # the superuser is named `gateway`
     owner, worker = name, f"{name}_worker"
-    script = re.sub(r"(ROLE|TO|AUTHORIZATION) gateway", rf"\1 {owner}", OWN_SCHEMA)
+    script = OWN_SCHEMA.replace("gateway_owner", owner)
     sql.script(script.replace("my_database", database).replace("change me", name))
     sql.script(
         f"CREATE ROLE {worker} LOGIN PASSWORD '{name}'; GRANT CONNECT ON DATABASE {database} TO {worker}"

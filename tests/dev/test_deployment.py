@@ -1,5 +1,6 @@
-"""The examples in compose/ keep the promises of docs/deployment.md; the lock file is up to date."""
+"""The examples in compose/ keep the promises of the docs; the lock file and compat/ are up to date."""
 
+import importlib
 import re
 import shutil
 import subprocess
@@ -49,6 +50,17 @@ def test_compose_stays_on_loopback_and_finds_all_that_it_mounts(tmp_path):
         assert all(port.startswith("127.0.0.1:") for port in service["ports"])
         mounted += [volume.split(":")[0] for volume in service["volumes"] if str(volume).startswith("./")]
     assert [path for path in mounted if not (folder / path).exists()] == []
+
+
+def test_compat_still_imports_and_the_tests_that_it_names_exist():
+    """`make compat` takes too long to run on each change."""
+    for path in ROOT.glob("compat/test_*.py"):
+        importlib.import_module(f"compat.{path.stem}")
+    named = re.findall(r'"(tests/[^":]+)(?:::(\w+))?"', (ROOT / "compat/test_servers.py").read_text())
+    assert named
+    for path, test in named:
+        assert (ROOT / path).exists()
+        assert not test or f"def {test}(" in (ROOT / path).read_text("utf-8")
 
 
 def test_the_lock_file_meets_every_requirement():
