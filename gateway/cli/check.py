@@ -8,17 +8,15 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.common import AsJson, ProjectDir, app, print_json, printable
+from gateway.cli.common import AsJson, ProjectDir, app
+from gateway.cli.output import print_json, printable
 from gateway.core.errors import InvalidInput
+from gateway.operations.wording import counted
 
 
 class File(StrEnum):
     ROUTE = "route"
     SETTINGS = "settings"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 @app.command()
@@ -40,8 +38,8 @@ def check(
     else:
         for problem in found.problems:
             print(printable(problem))
-        verdict = f"ok: {_count(len(found.routes), 'route')}" if ok else _count(found.errors, "error")
-        print(verdict + (f", {_count(found.warnings, 'warning')}" if found.warnings else ""))
+        verdict = f"ok: {counted(len(found.routes), 'route')}" if ok else counted(found.errors, "error")
+        print(verdict + (f", {counted(found.warnings, 'warning')}" if found.warnings else ""))
     if not ok:
         raise typer.Exit(InvalidInput.exit_code)
 

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.common import ProjectDir, app, say
+from gateway.cli.common import ProjectDir, app
+from gateway.cli.output import say
 
 Listen = Annotated[
     str | None,
@@ -20,11 +21,10 @@ def dev(project: ProjectDir = Path(), listen: Listen = None) -> None:
 
     Their data is kept in the project's .gateway folder, where other commands find them.
     """
-    from gateway.config import load_project
     from gateway.dev.services import until_interrupted
-    from gateway.dev.session import choose_address, open_session
+    from gateway.dev.session import check_project, choose_address, open_session
 
-    load_project(project)  # a bad project is told at once, not after the services have started
+    check_project(project)  # a bad project is told at once, not after the services have started
     address = choose_address(listen)
     for name in ("AMQP_URL", "AMQP_URL_FILE", "DATABASE_URL", "DATABASE_URL_FILE"):
         if os.environ.get(f"GATEWAY_{name}"):

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import typer
 
-from gateway.cli.common import AsJson, ProjectDir, app, print_json, printable, run_async
+from gateway.cli.common import AsJson, ProjectDir, app, run_async
+from gateway.cli.output import print_json, printable
 from gateway.core.errors import Unreachable
 
 

@@ -1,25 +1,13 @@
 """`gateway incidents`: list, show, acknowledge and silence them, and send a test alert."""
 
-from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from gateway.cli.common import (
-    AsJson,
-    Limit,
-    ProjectDir,
-    app,
-    print_json,
-    print_listing,
-    print_table,
-    printable,
-    rows_wanted,
-    run_async,
-    say,
-)
+from gateway.cli.common import AsJson, Limit, ProjectDir, app, run_async
+from gateway.cli.output import Json, print_json, print_page, print_table, printable, rows_wanted
 from gateway.cli.services import with_store
 from gateway.core.errors import InvalidInput
 
@@ -59,40 +47,41 @@ def list_(
     state: StateOption = "all", limit: Limit = None, project: ProjectDir = Path(), as_json: AsJson = False
 ) -> None:
     """List incidents: the open ones first, then the newest."""
-    from gateway.core.alerting.terms import duration
-    from gateway.operations.incidents import list_incidents
+    from gateway.operations.incidents import recent
 
-    found = with_store(project, lambda ctx: list_incidents(ctx.database, state, rows_wanted(limit, as_json)))
+    found = with_store(project, lambda ctx: recent(ctx, state, rows_wanted(limit, as_json)))
     if as_json:
-        print_json(found)
-    elif not found:
-        say("There are no incidents." if state == "all" else f"There are no {state} incidents.")
+        print_json(found.items)
     else:
-        rows = [
-            (
-                i["id"],
-                _state(i),
-                i["level"],
-                i["started_at"],
-                duration(i["duration"]),
-                f"{i['counts']['affected']:,}",
-                i["title"],
-            )
-            for i in found
-        ]
-        print_listing(("id", "state", "level", "started", "lasted", "affected", "what"), rows, limit)
+        columns = ("id", "state", "level", "started", "lasted", "affected", "what")
+        none = "There are no incidents." if state == "all" else f"There are no {state} incidents."
+        print_page(found, columns, _row, if_empty=none)
 
 
-def _state(incident: dict[str, Any]) -> str:
+def _row(incident: Json) -> list[str]:
+    from gateway.core.alerting.terms import duration
+
+    return [
+        incident["id"],
+        _state(incident),
+        incident["level"],
+        incident["started_at"],
+        duration(incident["duration"]),
+        f"{incident['counts']['affected']:,}",
+        incident["title"],
+    ]
+
+
+def _state(incident: Json) -> str:
     marks = [mark for mark in ("acknowledged", "silenced") if incident[mark + "_by"]]
     return ", ".join([incident["state"], *marks]) if incident["state"] == "open" else "resolved"
 
 
-def _report(incident: dict[str, Any], as_json: bool, words: Callable[[dict[str, Any]], str]) -> None:
+def _report(incident: Json, as_json: bool, text: str) -> None:
     if as_json:
         print_json(incident)
     else:
-        print(printable(words(incident)))
+        print(printable(text))
 
 
 @incidents.command()
@@ -100,10 +89,11 @@ def show(incident: IncidentId, project: ProjectDir = Path(), as_json: AsJson = F
     """Show an incident, and which alerts went to which channel."""
     from gateway.operations import incidents as operations
 
-    _report(with_store(project, lambda ctx: operations.show(ctx.database, incident)), as_json, _in_full)
+    found = with_store(project, lambda ctx: operations.show(ctx, incident))
+    _report(found, as_json, _in_full(found))
 
 
-def _in_full(incident: dict[str, Any]) -> str:
+def _in_full(incident: Json) -> str:
     from gateway.core.alerting.wording import lines
 
     out = [f"{incident['title']} ({incident['level']}, {_state(incident)})", *lines(incident)[:-1]]
@@ -122,8 +112,8 @@ def ack(incident: IncidentId, project: ProjectDir = Path(), as_json: AsJson = Fa
     """Say that you are on it. It then neither escalates nor reminds."""
     from gateway.operations.incidents import acknowledge
 
-    found = with_store(project, lambda ctx: acknowledge(ctx.database, incident, ctx.actor))
-    _report(found, as_json, lambda i: f"Incident {i['id']} is acknowledged by {i['acknowledged_by']}.")
+    found = with_store(project, lambda ctx: acknowledge(ctx, incident))
+    _report(found, as_json, f"Incident {found['id']} is acknowledged by {found['acknowledged_by']}.")
 
 
 @incidents.command()
@@ -136,16 +126,17 @@ def silence(
     as_json: AsJson = False,
 ) -> None:
     """Send nothing but a recovery notice about this cause for a time, even if it comes again."""
-    from gateway.config.models.base import Invalid, parse_duration
+    from gateway.config.units import parse_duration
+    from gateway.expressions import Invalid
     from gateway.operations import incidents as operations
 
     try:
         seconds = parse_duration(for_)
     except Invalid:
         raise InvalidInput(f"--for {for_!r} is not a duration; write one such as 30m or 2h") from None
-    found = with_store(project, lambda ctx: operations.silence(ctx.database, incident, ctx.actor, seconds))
+    found = with_store(project, lambda ctx: operations.silence(ctx, incident, seconds))
     how = f"silenced until {found['silenced_until']}" if seconds else "no longer silenced"
-    _report(found, as_json, lambda i: f"Incident {i['id']} is {how}.")
+    _report(found, as_json, f"Incident {found['id']} is {how}.")
 
 
 @incidents.command("test")

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.common import ProjectDir, app, printable, say
+from gateway.cli.common import ProjectDir, app
+from gateway.cli.output import printable, say
 
 
 @app.command()

@@ -1,26 +1,29 @@
 """`gateway parked list`, `groups`, `show`, `discard` and `erase`."""
 
 import sys
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.common import (
+from gateway.cli.common import AsJson, ProjectDir, Reason, Yes, app
+from gateway.cli.filters import filtered
+from gateway.cli.output import (
     TABLE_ROWS,
-    AsJson,
-    ProjectDir,
-    Yes,
-    app,
+    Json,
+    brief,
     confirm,
     print_json,
     print_table,
     printable,
+    progress_bar,
     say,
 )
-from gateway.cli.services import brief, filtered, messages, progress_bar, with_store
+from gateway.cli.services import with_store
 from gateway.core.errors import InvalidInput
+from gateway.operations.wording import counted
 
 if TYPE_CHECKING:
     from gateway.operations.context import OperatorContext
@@ -30,8 +33,6 @@ parked = typer.Typer(
     help="Look at, mend and clear parked messages.", no_args_is_help=True, rich_markup_mode=None
 )
 app.add_typer(parked, name="parked")
-
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why; kept in the history and the audit trail.")]
 
 
 @parked.command("list")
@@ -46,46 +47,60 @@ def list_(
     project: ProjectDir = Path(),
 ) -> None:
     """List parked messages, the oldest first."""
-    from gateway.core import jsontext
     from gateway.operations import filters
-    from gateway.operations.parked import summaries
-
-    most = None if everything or as_json or given.limit is not None else TABLE_ROWS
+    from gateway.operations.parked import page, summaries
 
     async def work(ctx: "OperatorContext") -> None:
-        # One more than is shown tells whether there are more.
-        chosen = await filters.select(ctx, replace(given, limit=most + 1) if most else given)
-        count, table = 0, []
-        async for batch in summaries(ctx, chosen, newest_first=newest):
-            for item in batch:
-                if (count := count + 1) > (most or count):
-                    break
-                if as_json:
-                    sys.stdout.buffer.write((b",\n" if count > 1 else b"[\n") + jsontext.dumps(item))
-                else:
-                    table.append(_row(item))
-            if len(table) >= 1000:
-                print_table(_COLUMNS, table)
-                table.clear()
+        chosen = await filters.select(ctx, given)
         if as_json:
-            sys.stdout.buffer.write(b"\n]\n" if count else b"[]\n")
-        elif table:
-            print_table(_COLUMNS, table)
-        elif not count:
-            say("No message matches.")
-        sys.stdout.flush()
-        if most and count > most:
-            say(
-                f"Only the first {most:,} are listed. Add --limit N or --all, or see `gateway parked groups`."
-            )
+            await _stream_json(summaries(ctx, chosen, newest_first=newest))
+        elif everything or given.limit:
+            await _stream_table(summaries(ctx, chosen, newest_first=newest))
+        else:
+            items, more = await page(ctx, replace(chosen, limit=TABLE_ROWS), newest_first=newest)
+            _print_rows([_row(item) for item in items])
+            if more:
+                say(
+                    f"Only the first {TABLE_ROWS} are listed. "
+                    "Add --limit N or --all, or see `gateway parked groups`."
+                )
 
     with_store(project, work)
+
+
+async def _stream_json(batches: AsyncIterator[list[Json]]) -> None:
+    from gateway.core import jsontext
+
+    out, empty = sys.stdout.buffer, True
+    async for batch in batches:
+        out.write((b"[\n" if empty else b",\n") + b",\n".join(map(jsontext.dumps, batch)))
+        empty = False
+    out.write(b"[]\n" if empty else b"\n]\n")
+    out.flush()
+
+
+async def _stream_table(batches: AsyncIterator[list[Json]]) -> None:
+    """A table for each thousand rows or so, which keeps memory bounded."""
+    rows: list[list[str]] = []
+    async for batch in batches:
+        if len(rows) >= 1000:
+            _print_rows(rows)
+            rows = []
+        rows += map(_row, batch)
+    _print_rows(rows)
+
+
+def _print_rows(rows: list[list[str]]) -> None:
+    if rows:
+        print_table(_COLUMNS, rows)
+    else:
+        say("No message matches.")
 
 
 _COLUMNS = ("id", "parked", "state", "route", "business or message id", "category", "error")
 
 
-def _row(item: dict[str, Any]) -> list[str]:
+def _row(item: Json) -> list[str]:
     return [
         item["id"][:12] if sys.stdout.isatty() else item["id"],
         item["parked_at"][:19] + "Z",
@@ -104,7 +119,7 @@ def groups(given: "Filter", as_json: AsJson = False, project: ProjectDir = Path(
     from gateway.operations import filters
     from gateway.operations.parked import groups
 
-    async def work(ctx: "OperatorContext") -> list[dict[str, Any]]:
+    async def work(ctx: "OperatorContext") -> list[Json]:
         return await groups(ctx, await filters.select(ctx, given))
 
     found = with_store(project, work)
@@ -114,7 +129,7 @@ def groups(given: "Filter", as_json: AsJson = False, project: ProjectDir = Path(
     for group in found:
         sample = group["sample"] or {}
         lines = (
-            f"{messages(group['count'])} on {group['route']}: {group['category']} {group['code']} "
+            f"{counted(group['count'])} on {group['route']}: {group['category']} {group['code']} "
             f"at {group['stage']}  (--group {group['id']})",
             f"  error   {brief(group['error'], 300)}",
             f"  parked  {group['first_at']} to {group['last_at']}",
@@ -146,7 +161,7 @@ def show(
         (print_json if as_json else _print_message)(with_store(project, lambda ctx: operations.show(ctx, id)))
 
 
-def _print_message(message: dict[str, Any]) -> None:
+def _print_message(message: Json) -> None:
     from gateway.core import jsontext
 
     sections = {key: message.pop(key) for key in ("last_response", "properties", "headers", "body")}
@@ -201,15 +216,15 @@ def erase(
 def _close(verb: str, given: "Filter", reason: str, yes: bool, as_json: bool, project: Path) -> None:
     from gateway.operations import closing, filters
 
-    async def work(ctx: "OperatorContext") -> dict[str, Any]:
+    async def work(ctx: "OperatorContext") -> Json:
         chosen = await filters.select(ctx, given)
         count = await filters.count(ctx, chosen)
         if count > 1 or (count and verb == "erase" and not given.ids):
-            confirm(f"{verb.title()} {messages(count)}{' for good' if verb == 'erase' else ''}?", yes)
+            confirm(f"{verb.title()} {counted(count)}{' for good' if verb == 'erase' else ''}?", yes)
         if verb == "erase" and not (given.ids or given.state):
             closed = filters.narrowed(chosen, states=("replaying", "resolved", "discarded"))
             if others := await filters.count(ctx, closed):
-                say(f"{messages(others)} in other states also match; add --state all to erase those too.")
+                say(f"{counted(others)} in other states also match; add --state all to erase those too.")
         with progress_bar(verb, count) as progress:
             return await (closing.erase if verb == "erase" else closing.discard)(
                 ctx, chosen, reason, progress
@@ -220,8 +235,8 @@ def _close(verb: str, given: "Filter", reason: str, yes: bool, as_json: bool, pr
     if as_json:
         print_json(report)
     else:
-        print(f"{past.title()} {messages(report[past])}.")
+        print(f"{past.title()} {counted(report[past])}.")
     if report["skipped"]:
         why = "being replayed or changed" if verb == "erase" else "not in the state `parked`"
-        say(f"Skipped {messages(report['skipped'])}: {why}.")
+        say(f"Skipped {counted(report['skipped'])}: {why}.")
         raise typer.Exit(1)

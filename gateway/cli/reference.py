@@ -7,6 +7,7 @@ from typing import Any
 from typer.main import get_command
 
 from gateway.cli import app
+from gateway.cli.filters import FILTERS
 
 _INTRODUCTION = """\
 # Commands
@@ -29,17 +30,7 @@ A change to many messages asks first, unless `--yes` is given. [Recovery](recove
 filters that several commands share.
 """
 _COMMON = {"--project", "--json", "--yes"}
-_FILTERS = {
-    "--route",
-    "--category",
-    "--code",
-    "--group",
-    "--business-id",
-    "--message-id",
-    "--since",
-    "--until",
-}
-_FILTERS |= {"--search", "--state", "--limit"}
+_FILTERS = {f"--{name.replace('_', '-')}" for name in FILTERS}
 
 
 def _sections(command: Any, name: str) -> Iterator[str]:

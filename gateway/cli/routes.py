@@ -1,28 +1,21 @@
 """`gateway send`, `pause`, `resume` and `retire`."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.common import AsJson, ProjectDir, Yes, app, confirm, print_json, run_async, say, to_paste
-from gateway.cli.services import broker_of, messages, with_store
+from gateway.cli.common import AsJson, ProjectDir, Yes, app, read_input, run_async
+from gateway.cli.output import confirm, print_json, say, to_paste
+from gateway.cli.services import broker_of, project_with_sound_routes, with_store
 from gateway.core.errors import InvalidInput
+from gateway.operations.wording import counted, no_such_route, resumed
 
 if TYPE_CHECKING:
-    from gateway.config import Project
     from gateway.operations.context import OperatorContext
 
 RouteName = Annotated[str, typer.Argument(metavar="ROUTE", help="The route's name.")]
 _WAIT_FOR_WORKERS = 15.0
-
-
-def _routes_that_load(directory: Path) -> "Project":
-    """An operator must be able to act while one route's file is broken, or its secrets are elsewhere."""
-    from gateway.config import read_project
-
-    return read_project(directory, lenient=True)[0]
 
 
 @app.command()
@@ -44,18 +37,14 @@ def send(
     """Publish a message to a route, and print its id."""
     from gateway.config import load_project
     from gateway.operations import send as sending
-    from gateway.operations.pausing import no_such_route
 
     if bad := [pair for pair in header or () if "=" not in pair]:
         raise InvalidInput(f"--header {bad[0]!r} is not NAME=VALUE")
-    routes = _routes_that_load(project).routes
+    routes = project_with_sound_routes(project).routes
     if route not in routes:
         load_project(project, lenient=True)  # if its file is broken, say that
         raise no_such_route(route, routes)
-    try:
-        body = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
-    except OSError as error:
-        raise InvalidInput(f"cannot read {file}: {error.strerror}") from None
+    body = read_input(file)
 
     async def work() -> str:
         async with broker_of(project) as broker:
@@ -88,7 +77,7 @@ def pause(
     from gateway.operations.pausing import pause_route, until_workers_stand_still
 
     async def work(ctx: "OperatorContext") -> bool:
-        await pause_route(ctx.database, ctx.actor, route, reason, _routes_that_load(project).routes)
+        await pause_route(ctx, route, reason)
         return await until_workers_stand_still(ctx.database, route, _WAIT_FOR_WORKERS)
 
     still = with_store(project, work)
@@ -113,15 +102,12 @@ def resume(
     """Let a paused route go on."""
     from gateway.operations.pausing import resume_route
 
-    routes = _routes_that_load(project).routes
-    was_paused = with_store(project, lambda ctx: resume_route(ctx.database, ctx.actor, route, batch, routes))
+    was_paused = with_store(project, lambda ctx: resume_route(ctx, route, batch))
     if as_json:
         print_json({"route": route, "paused": batch is not None, "batch": batch})
-    elif batch:
-        everything = to_paste(f"resume {route}", project)
-        say(f"`{route}` lets {batch} through, and stays paused. `{everything}` lets all.")
     else:
-        say(f"`{route}` is resumed." if was_paused else f"`{route}` was not paused.")
+        rest = f" `{to_paste(f'resume {route}', project)}` lets all." if batch else ""
+        say(resumed(route, batch, was_paused) + rest)
 
 
 @app.command()
@@ -129,7 +115,7 @@ def retire(route: RouteName, yes: Yes = False, project: ProjectDir = Path(), as_
     """Remove a route's queues and bindings. Messages that still wait for it are parked."""
     from gateway.operations import retire as retiring
 
-    loaded = _routes_that_load(project)
+    loaded = project_with_sound_routes(project)
 
     async def look(ctx: "OperatorContext") -> retiring.Plan:
         async with broker_of(project) as broker:
@@ -142,12 +128,12 @@ def retire(route: RouteName, yes: Yes = False, project: ProjectDir = Path(), as_
             return await retiring.retire(broker, ctx.database, loaded, plan, ctx.actor)
 
     plan = with_store(project, look)
-    confirm(f"Retire `{route}`, and park the {messages(plan.waiting)} waiting for it?", yes)
+    confirm(f"Retire `{route}`, and park the {counted(plan.waiting)} waiting for it?", yes)
     parked = with_store(project, work)
     if as_json:
         print_json({"route": route, "parked": parked, "source_queue": plan.source.source_queue})
         return
-    say(f"`{route}` is retired; {parked} messages were parked. Waiting retries follow when due.")
+    say(f"`{route}` is retired; it parked {counted(parked)}. Waiting retries follow when due.")
     if not plan.source_in_use:
         say(
             f"Its source queue `{plan.source.source_queue}` is empty; delete it once nothing publishes to it."

@@ -2,13 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.common import AsJson, ProjectDir, app, print_json, print_table, printable, say, to_paste
+from gateway.cli.common import AsJson, ProjectDir, app
+from gateway.cli.output import Json, print_json, print_table, printable, say, to_paste
 from gateway.cli.services import broker_of, with_store
-from gateway.core.errors import BrokerUnreachable, NotFound, StoreUnreachable
+from gateway.core.errors import BrokerUnreachable, StoreUnreachable
 
 if TYPE_CHECKING:
     from gateway.config import Project
@@ -60,13 +61,13 @@ async def _report(
             except BrokerUnreachable as error:
                 away = error
             try:
-                found = await route_status(database, None if away else broker, project)
+                found = await route_status(database, None if away else broker, project, names)
             except StoreUnreachable as error:
                 if not watch:
                     raise
                 say(f"error: {error}")
             else:
-                _show(_chosen(found, names), folder, as_json, watch)
+                _show(found, folder, as_json, watch)
                 if not away and any(route["backlog"] is None for route in found):
                     away = BrokerUnreachable("RabbitMQ did not tell the depths of the queues")
             if not watch:
@@ -82,14 +83,7 @@ async def _report(
         await broker.close()
 
 
-def _chosen(routes: list[dict[str, Any]], names: list[str]) -> list[dict[str, Any]]:
-    known = [route["route"] for route in routes]
-    if unknown := [name for name in names if name not in known]:
-        raise NotFound(f"there is no route {unknown[0]!r}; there are: {', '.join(known)}")
-    return [route for route in routes if not names or route["route"] in names]
-
-
-def _show(routes: list[dict[str, Any]], folder: Path, as_json: bool, watch: bool) -> None:
+def _show(routes: list[Json], folder: Path, as_json: bool, watch: bool) -> None:
     from gateway.core import jsontext
 
     if as_json and watch:
@@ -119,7 +113,7 @@ def _show(routes: list[dict[str, Any]], folder: Path, as_json: bool, watch: bool
     sys.stdout.flush()
 
 
-def _row(route: dict[str, Any]) -> list[str]:
+def _row(route: Json) -> list[str]:
     from gateway.core.alerting.terms import duration
 
     counts = [
@@ -130,7 +124,7 @@ def _row(route: dict[str, Any]) -> list[str]:
     return [route["route"], route["state"], *counts, oldest, *(f"{r:,.{int(0 < r < 10)}f}" for r in rates)]
 
 
-def _notes(route: dict[str, Any], folder: Path) -> list[str]:
+def _notes(route: Json, folder: Path) -> list[str]:
     notes = [route["reason"]] if route["reason"] else []
     if route["open_breakers"]:
         notes.append(

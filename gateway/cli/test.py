@@ -3,11 +3,12 @@
 import contextlib
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.common import AsJson, ProjectDir, app, print_json, printable, run_async
+from gateway.cli.common import AsJson, ProjectDir, app, run_async
+from gateway.cli.output import Json, print_json, printable
 
 if TYPE_CHECKING:
     from gateway.pipeline.testing.runner import Verdict
@@ -41,7 +42,7 @@ def test_routes(
     raise typer.Exit(1 if failed else 0)
 
 
-def _as_data(verdict: "Verdict") -> dict[str, Any]:
+def _as_data(verdict: "Verdict") -> Json:
     failure = verdict.failure
     return {
         "route": verdict.route,

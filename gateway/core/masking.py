@@ -96,16 +96,26 @@ class Masker:
         """`body`, `headers`, `properties` or `response`."""
         return self._paths.under(part)
 
+    def paths_at(self, parts: Iterable[str | int]) -> Paths:
+        """As seen from a path that an expression reads, such as ("body", "lines", 0, "sku")."""
+        paths = self._paths
+        for part in parts:
+            if not paths.hidden:
+                paths = paths.item(part) if isinstance(part, int) else paths.under(part)
+        return paths
+
     def hide(self, value: Any, paths: Paths) -> Any:
-        """A copy of decoded data, with MASK in each place that is sensitive."""
+        """Decoded data with MASK in each sensitive place. Changed in place, since a body may be large."""
         if paths.hidden and value is not None:
             self.remember(value)
             return MASK
         if isinstance(value, dict):
-            return {key: self.hide(item, paths.under(str(key))) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.hide(item, paths.item(index)) for index, item in enumerate(value)]
-        if isinstance(value, str):
+            for key, item in value.items():
+                value[key] = self.hide(item, paths.under(str(key)))
+        elif isinstance(value, list):
+            for index, item in enumerate(value):
+                value[index] = self.hide(item, paths.item(index))
+        elif isinstance(value, str):
             if paths.rests and value.lstrip()[:1] in ("{", "[", '"', "<"):
                 # Encoded twice: what the paths mean is somewhere in there.
                 self.remember(value)
@@ -115,7 +125,7 @@ class Masker:
 
     def hide_xml(self, root: Any, paths: Paths) -> None:
         """In place, in an ElementTree. A path may name the root element or start inside it."""
-        self._hide_element(root, paths | paths.under(_local(root.tag)))
+        self._hide_element(root, paths | paths.under(local_name(root.tag)))
 
     def _hide_element(self, element: Any, paths: Paths) -> None:
         if paths.hidden:
@@ -126,13 +136,13 @@ class Masker:
             element.attrib.update(dict.fromkeys(element.attrib, MASK))
             return
         for name, value in element.attrib.items():
-            element.set(name, self.hide(value, paths.under(_local(name))))
+            element.set(name, self.hide(value, paths.under(local_name(name))))
         if element.text:
             element.text = self.hide(element.text, paths)
         seen: dict[str, int] = {}
         for child in element:
             if isinstance(child.tag, str):
-                name = _local(child.tag)
+                name = local_name(child.tag)
                 seen[name] = seen.get(name, -1) + 1
                 under = paths.under(name)
                 # Repeated elements are a list, and a lone one may be meant as a list or as a mapping.
@@ -185,19 +195,25 @@ class Masker:
         return "".join(pieces) + text[done:]
 
     def scrub_data(self, value: Any, *, short: bool = False) -> Any:
+        """Changed in place, as by `hide`."""
         if not self._spellings or value is None or isinstance(value, bool):
             return value
         if isinstance(value, str):
             return self.scrub(value, short=short)
         if isinstance(value, dict):
-            return {self.scrub(str(key)): self.scrub_data(item, short=short) for key, item in value.items()}
+            pairs = [(self.scrub(key), self.scrub_data(item, short=short)) for key, item in value.items()]
+            value.clear()
+            value.update(pairs)
+            return value
         if isinstance(value, list):
-            return [self.scrub_data(item, short=short) for item in value]
+            value[:] = [self.scrub_data(item, short=short) for item in value]
+            return value
         text = str(value)
         return MASK if text in self._values and (short or len(text) >= _SHORT) else value
 
-    def knows(self, text: str) -> bool:
-        return text in self._values
+    def scrub_id(self, text: str) -> str:
+        """An id that is a masked value is hidden however short it is."""
+        return MASK if text in self._values else self.scrub(text)
 
     def scrub_xml(self, root: Any, *, short: bool = False) -> None:
         for node in root.iter():
@@ -244,5 +260,6 @@ def _spellings(text: str) -> set[str]:
     }
 
 
-def _local(name: str) -> str:
+def local_name(name: str) -> str:
+    """An XML name without its namespace."""
     return name.rpartition("}")[2]

@@ -5,6 +5,8 @@ from typing import Any
 from gateway.core.errors import InvalidInput
 from gateway.core.masking import MASK
 
+_MOST_CHANGED = 1000  # of one list: each changed item is compared with each that it may have been
+
 
 def has_mask(value: Any) -> bool:
     if isinstance(value, dict):
@@ -54,34 +56,47 @@ def _origins(real: list[Any], shown: list[Any], edited: list[Any], path: str) ->
     """For each edited item that has a mask in it, the item that it was."""
     before, after = list(map(repr, shown)), list(map(repr, edited))
     places: dict[str, list[int]] = {}
-    for at, item in enumerate(before):
-        places.setdefault(item, []).append(at)
+    for at, text in enumerate(before):
+        places.setdefault(text, []).append(at)
+    # Items that look the same, and differ behind their masks.
+    lookalikes = {text for text, same in places.items() if len({repr(real[at]) for at in same}) > 1}
     kept = set(after)
-    changed = [at for at, item in enumerate(before) if item not in kept]
+    changed = [at for at, text in enumerate(before) if text not in kept]
+    masked = [at for at, item in enumerate(edited) if has_mask(item)]
+    if len(changed) * sum(after[at] not in places for at in masked) > _MOST_CHANGED**2:
+        raise InvalidInput(
+            f"the edit changes more than {_MOST_CHANGED:,} items of `{path}`, too many to tell which value "
+            f"each {MASK} stands for. Use a JSON patch, or edit the output of `parked show --raw`."
+        )
     # Nothing was removed or moved, though items may have been changed or appended.
     in_place = len(edited) >= len(shown) and all(
         new == old or new not in places for old, new in zip(before, after, strict=False)
     )
-    origins = {}
-    for at, item in enumerate(edited):
-        if not has_mask(item):
-            continue
+    same_length, only_appended = len(edited) == len(shown), after[: len(before)] == before
+    origins: dict[int, int] = {}
+    taken: set[int] = set()
+    for at in masked:
         here = at if in_place and at < len(shown) else None
-        if same := places.get(after[at]):
-            unmoved = here is not None and (len(edited) == len(shown) or after[: len(before)] == before)
-            if not unmoved and (len(same) > 1 and len({repr(real[origin]) for origin in same}) > 1):
-                raise _unclear(f"{path}.{at}")
-            origins[at] = at if unmoved else same[0]
-            continue
-        scores = {origin: _likeness(shown[origin], item) for origin in {*changed, here} if origin is not None}
-        best = [origin for origin, score in scores.items() if score == max(scores.values())]
-        if here in best and len(edited) == len(shown):
+        if after[at] not in places:
+            best = _most_alike(shown, edited[at], {*changed} if here is None else {*changed, here})
+            if here in best and same_length:
+                origins[at] = at
+            elif len(best) == 1 and best[0] not in taken:
+                origins[at] = best[0]
+        elif here is not None and (same_length or only_appended):
             origins[at] = at
-        elif len(best) == 1 and best[0] not in origins.values():
-            origins[at] = best[0]
-        else:
+        elif after[at] not in lookalikes:
+            origins[at] = places[after[at]][0]
+        if at not in origins:
             raise _unclear(f"{path}.{at}")
+        taken.add(origins[at])
     return origins
+
+
+def _most_alike(shown: list[Any], item: Any, candidates: set[int]) -> list[int]:
+    scores = {at: _likeness(shown[at], item) for at in candidates}
+    highest = max(scores.values(), default=0)
+    return [at for at, score in scores.items() if score == highest]
 
 
 def _likeness(one: Any, other: Any) -> int:

@@ -1,12 +1,16 @@
-"""Reading the audit trail."""
+"""The audit trail: reading it, and the entries that several operations write."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from gateway.core import jsontext
 from gateway.core.errors import InvalidInput, NotFound
 from gateway.operations.context import OperatorContext
 from gateway.operations.filters import full_ids, read_time
+from gateway.operations.paging import Page, page_of, rows_to_fetch
+from gateway.store import Connection, audit
+from gateway.store.database import Row
 from gateway.store.selection import SLOW
 from gateway.views import Json, iso
 
@@ -19,6 +23,16 @@ ORDER BY id DESC LIMIT $6
 """
 
 
+async def record(
+    ctx: OperatorContext, connection: Connection | None, action: str, ids: list[str], **detail: Any
+) -> None:
+    """One audit entry for a batch of messages."""
+    if ids:
+        subject = ids[0] if len(ids) == 1 else ""
+        detail = {"count": len(ids), **{key: value for key, value in detail.items() if value}, "ids": ids}
+        await audit(ctx.database, ctx.actor, action, subject, detail, connection=connection)
+
+
 async def entries(
     ctx: OperatorContext,
     *,
@@ -28,10 +42,8 @@ async def entries(
     since: str | None = None,
     before: int | None = None,
     limit: int | None = 100,
-) -> list[Json]:
-    """The newest first. For the next page, give the last entry's id as `before`."""
-    if limit is not None and not 1 <= limit <= 10_000:
-        raise InvalidInput(f"limit: {limit} is not from 1 to 10000")
+) -> Page:
+    """The newest first. A page's cursor is its last entry's id, to be given as `before`."""
     if before is not None and not 0 <= before < 2**63:
         raise InvalidInput(f"before: {before} is not an entry's id")
     start = datetime.fromtimestamp(max(read_time("since", since), 0), UTC) if since else None
@@ -39,5 +51,20 @@ async def entries(
         with suppress(NotFound):  # lists show the start of an id
             [subject] = await full_ids(ctx, [subject])
     texts = (text and jsontext.showable(text) for text in (action, actor, subject))
-    rows = await ctx.database.fetch(_ENTRIES, *texts, start, before, limit, timeout=SLOW)
-    return [{**row, "at": iso(row["at"]), "detail": jsontext.loads(row["detail"])} for row in rows]
+    rows = await ctx.database.fetch(_ENTRIES, *texts, start, before, rows_to_fetch(limit), timeout=SLOW)
+    return page_of(rows, limit, _shown, lambda row: str(row["id"]))
+
+
+def _shown(row: Row) -> Json:
+    return {**row, "at": iso(row["at"]), "detail": jsontext.loads(row["detail"])}
+
+
+async def record_sign_out(ctx: OperatorContext, session_id: str) -> None:
+    """The trail is never purged, so this entry is also what ends the session, on every process."""
+    if not await has_signed_out(ctx, session_id):
+        await audit(ctx.database, ctx.actor, "sign_out", f"session {session_id}")
+
+
+async def has_signed_out(ctx: OperatorContext, session_id: str) -> bool:
+    query = "SELECT true FROM {schema}.audit WHERE subject = $1 AND action = 'sign_out'"
+    return bool(await ctx.database.fetchval(query, f"session {session_id}"))

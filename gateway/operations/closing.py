@@ -3,7 +3,6 @@
 Each batch commits with its audit entry, so an interrupted action has a true record and can be repeated.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,13 +13,12 @@ from gateway.core.errors import InvalidInput
 from gateway.core.jsontext import showable
 from gateway.core.properties import NO_PROPERTIES
 from gateway.operations import filters
-from gateway.operations.context import OperatorContext, map_views
+from gateway.operations.audit_trail import record
+from gateway.operations.context import OperatorContext, Progress
 from gateway.operations.filters import Chosen
-from gateway.store import Connection, audit
+from gateway.operations.off_loop import map_views
 from gateway.store.rows import Note, id_column, note, pack_row, read_notes
 from gateway.views import Json, View
-
-Progress = Callable[[int], None]
 
 _LOCK = "SELECT FROM {schema}.parked WHERE seq = ANY($1::bigint[]) ORDER BY seq FOR UPDATE"
 _DISCARD = """
@@ -44,16 +42,6 @@ _FORGET_WORDS = """
 WITH gone AS (DELETE FROM {schema}.search_words WHERE seq = ANY($1::bigint[]))
 INSERT INTO {schema}.search_backlog SELECT unnest($1) ON CONFLICT DO NOTHING
 """
-
-
-async def record(
-    ctx: OperatorContext, connection: Connection | None, action: str, ids: list[str], **detail: Any
-) -> None:
-    """One audit entry for a batch of messages."""
-    if ids:
-        subject = ids[0] if len(ids) == 1 else ""
-        detail = {"count": len(ids), **{key: value for key, value in detail.items() if value}, "ids": ids}
-        await audit(ctx.database, ctx.actor, action, subject, detail, connection=connection)
 
 
 def _reason(reason: str) -> str:

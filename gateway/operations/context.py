@@ -1,28 +1,16 @@
-"""What every operation on parked messages needs: the store, who is asking, and what must be masked."""
+"""What an operation is given: the store, who is asking, and what must be masked."""
 
-import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from gateway.store import Database
-from gateway.store.database import Row
-from gateway.views import View, Viewer
+from gateway.views import Viewer
 
 if TYPE_CHECKING:
     from gateway.config import Project
 
-T = TypeVar("T")
-
-# One thread, so that one decoded body is in memory at a time, however many people are looking.
-_aside = ThreadPoolExecutor(1, "views")
-
-
-async def map_views(viewer: Viewer, rows: Iterable[Row], take: Callable[[View], T]) -> list[T]:
-    """Decodes and masks off the event loop, which the console shares with the routes."""
-    loop = asyncio.get_running_loop()
-    return await loop.run_in_executor(_aside, lambda: [take(viewer.view(row)) for row in rows])
+Progress = Callable[[int], None]  # is told how many are done
 
 
 @dataclass(frozen=True)
@@ -36,6 +24,11 @@ class OperatorContext:
     def of(cls, database: Database, actor: str, project: "Project") -> "OperatorContext":
         sensitive = {name: route.sensitive for name, route in project.routes.items()}
         return cls(database, actor, sensitive, project.settings.limits.max_body)
+
+    @property
+    def routes(self) -> Collection[str]:
+        """The names in the project's files."""
+        return self.sensitive.keys()
 
     async def viewer(self) -> Viewer:
         """Masks by the project's files, and by what workers have deployed."""

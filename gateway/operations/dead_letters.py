@@ -9,8 +9,9 @@ from gateway.core.deadletters import from_dead_letter
 from gateway.core.envelope import Envelope
 from gateway.core.errors import InvalidInput, NotFound
 from gateway.core.jsontext import showable
-from gateway.operations.closing import Progress, record
-from gateway.operations.context import OperatorContext
+from gateway.operations.audit_trail import record
+from gateway.operations.context import OperatorContext, Progress
+from gateway.operations.wording import no_such_route
 from gateway.store import ParkingWriter
 from gateway.views import Json
 
@@ -32,7 +33,7 @@ async def import_queue(
     routes = {name: pipeline.route for name, pipeline in pipelines.items()}
     readers = {each.from_.queue: name for name, each in routes.items() if each.from_.queue}
     if route is not None and route not in routes:
-        raise NotFound(f"route: there is no `{route}`. Choose from: {', '.join(routes)}")
+        raise no_such_route(route, routes)
     if queue in readers or queue.startswith(f"{ctx.database.namespace}."):
         raise InvalidInput(f"`{queue}` is a queue that the gateway reads itself, not a dead-letter queue")
     # What arrives meanwhile is for the next run, so that this one ends.

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,36 +15,40 @@ from gateway.core.failures import Category, Failure, Stage
 from gateway.core.masking import MASK
 from gateway.core.outcome import DELIVERED, Call, Outcome, Result, failed
 from gateway.operations import filters
-from gateway.operations.closing import Progress
-from gateway.operations.context import OperatorContext
+from gateway.operations.context import OperatorContext, Progress
 from gateway.operations.jobs import Plan, replayable
+from gateway.operations.off_loop import off_loop
 from gateway.store.causes import cause_of
-from gateway.views import Json, View, plain
+from gateway.store.database import Row
+from gateway.views import Json, View, Viewer, plain
 
 if TYPE_CHECKING:
     from gateway.pipeline import Pipeline
 
 _AT_ONCE = 8  # lookups are real calls
 _MOST_CAUSES = 1000
+_COUNTS = ("total", "would_send", "would_filter", "would_fail", "skipped")
+_NO_ROUTE = Failure(Category.CONFIGURATION, Stage.RECEIVE, "no_route", "the project has no such route")
+_LOOKUP_DOWN = Failure(Category.UNAVAILABLE, Stage.ENRICH, "held", "a lookup is down")
 
 
 async def try_without_sending(
     pipeline: "Pipeline", envelope: Envelope, *, ignore_expiry: bool = False
-) -> tuple[Outcome, list[Json]]:
-    """The outcome if the target took it, and the requests, unmasked. The envelope stays as it is."""
-    requests: list[Json] = []
+) -> tuple[Outcome, list[Call]]:
+    """The outcome if the target took it, and the call that was not made. The envelope stays as it is."""
+    calls: list[Call] = []
 
     async def look(call: Call) -> Outcome:
         expires_at = call.envelope.expires_at
         if expires_at and expires_at < time.time() and not ignore_expiry and envelope.pending_reply is None:
             return failed(Failure(Category.EXPIRED, Stage.DELIVER, "expired", "the message has expired"))
-        requests.extend(call.preview())
+        calls.append(call)
         return DELIVERED
 
     copy = msgspec.structs.replace(
         envelope, failure=None, maybe_sent=False, parts_done=[*envelope.parts_done]
     )
-    return await pipeline.run(copy, look), requests
+    return await pipeline.run(copy, look), calls
 
 
 def _masked(view: View, request: Json) -> Json:
@@ -66,6 +71,57 @@ def _masked(view: View, request: Json) -> Json:
     return {key: shown.get(key) for key in request}
 
 
+@dataclass
+class _DryRun:
+    """Tries messages, and adds up the outcomes."""
+
+    viewer: Viewer
+    pipelines: "Mapping[str, Pipeline]"
+    ignore_expiry: bool
+    most_samples: int
+    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_COUNTS, 0))
+    causes: dict[str, Json] = field(default_factory=dict)
+    samples: list[Json] = field(default_factory=list)
+    _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_AT_ONCE))
+
+    async def try_one(self, row: Row) -> None:
+        async with self._turns:
+            await asyncio.sleep(0)  # steps that never wait would keep the loop for a whole batch
+            envelope = self.viewer.envelope(row)
+            if (pipeline := self.pipelines.get(envelope.route)) is None:
+                await self._would_fail(row, envelope, _NO_ROUTE)
+                return
+            outcome, calls = await try_without_sending(pipeline, envelope, ignore_expiry=self.ignore_expiry)
+            if outcome.result is Result.FILTERED:
+                self.counts["would_filter"] += 1
+            elif outcome.result is Result.DELIVERED:
+                await self._would_send(row, pipeline, calls)
+            else:
+                await self._would_fail(row, envelope, outcome.failure or _LOOKUP_DOWN)
+
+    async def _would_send(self, row: Row, pipeline: "Pipeline", calls: list[Call]) -> None:
+        def requests() -> list[Json]:
+            view = self.viewer.view(row)
+            view.masker.remember(outside_values(pipeline.route))
+            return [_masked(view, request) for call in calls for request in call.preview()]
+
+        self.counts["would_send"] += 1
+        if len(self.samples) < self.most_samples:
+            self.samples.append(sample := {"id": row["id"], "route": pipeline.route.name})
+            sample["requests"] = await off_loop(requests)
+
+    async def _would_fail(self, row: Row, envelope: Envelope, failure: Failure) -> None:
+        self.counts["would_fail"] += 1
+        cause = cause_of(envelope.route, failure)
+        if cause.id in self.causes:
+            self.causes[cause.id]["count"] += 1
+        elif len(self.causes) < _MOST_CAUSES:
+            sample = {"id": row["id"]}
+            self.causes[cause.id] = {**cause._asdict(), "count": 1, "sample": sample}
+            failing = msgspec.structs.replace(envelope, failure=failure)
+            sample["error"] = await off_loop(lambda: self.viewer.view(row, failing).error())
+
+
 async def dry_run(
     ctx: OperatorContext,
     pipelines: "Mapping[str, Pipeline]",
@@ -76,51 +132,19 @@ async def dry_run(
     progress: Progress | None = None,
 ) -> Json:
     """Counts, what would still fail by cause, and the requests of the first `samples` that would be sent."""
-    report: Json = {"total": 0, "would_send": 0, "would_filter": 0, "would_fail": 0, "skipped": 0}
-    causes: dict[str, Json] = {}
-    sent: list[Json] = []
-    viewer = await ctx.viewer()
-    turns = asyncio.Semaphore(_AT_ONCE)
-
-    async def one(row: Any) -> None:
-        async with turns:
-            envelope = viewer.envelope(row)
-            if pipeline := pipelines.get(envelope.route):
-                outcome, requests = await try_without_sending(pipeline, envelope, ignore_expiry=ignore_expiry)
-            else:
-                error = "the project has no such route"
-                outcome, requests = (
-                    failed(Failure(Category.CONFIGURATION, Stage.RECEIVE, "no_route", error)),
-                    [],
-                )
-        if outcome.result is Result.FILTERED:
-            report["would_filter"] += 1
-        elif outcome.result is Result.DELIVERED:
-            report["would_send"] += 1
-            if len(sent) < samples:
-                view = viewer.view(row)
-                view.masker.remember(outside_values(pipelines[envelope.route].route))
-                masked = [_masked(view, request) for request in requests]
-                sent.append({"id": row["id"], "route": envelope.route, "requests": masked})
-        else:
-            report["would_fail"] += 1
-            failure = outcome.failure or Failure(
-                Category.UNAVAILABLE, Stage.ENRICH, "held", "a lookup is down"
-            )
-            cause = cause_of(envelope.route, failure)
-            if cause.id not in causes and len(causes) < _MOST_CAUSES:
-                view = viewer.view(row, msgspec.structs.replace(envelope, failure=failure))
-                sample = {"id": row["id"], "error": view.error()}
-                causes[cause.id] = {**cause._asdict(), "count": 0, "sample": sample}
-            if cause.id in causes:
-                causes[cause.id]["count"] += 1
-
+    run = _DryRun(await ctx.viewer(), pipelines, ignore_expiry, samples)
     async for batch in filters.rows(ctx, plan.chosen):
         rows = [row for row in batch if replayable(row, plan.chosen)]
-        report["total"] += len(batch)
-        report["skipped"] += len(batch) - len(rows)
-        await asyncio.gather(*map(one, rows))
+        run.counts["total"] += len(batch)
+        run.counts["skipped"] += len(batch) - len(rows)
+        await asyncio.gather(*map(run.try_one, rows))
         if progress:
-            progress(report["total"])
-    by_size = sorted(causes.values(), key=lambda cause: -cause["count"])
-    return {"dry_run": True, **report, "left_out": plan.left_out, "causes": by_size, "samples": sent}
+            progress(run.counts["total"])
+    causes = sorted(run.causes.values(), key=lambda cause: -cause["count"])
+    return {
+        "dry_run": True,
+        **run.counts,
+        "left_out": plan.left_out,
+        "causes": causes,
+        "samples": run.samples,
+    }

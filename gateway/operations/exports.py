@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -12,9 +12,10 @@ from gateway.core import jsontext
 from gateway.core.envelope import NotAnEnvelope, unpack_context
 from gateway.core.properties import read_headers, read_properties
 from gateway.operations import filters
-from gateway.operations.closing import Progress, record
-from gateway.operations.context import OperatorContext, map_views
+from gateway.operations.audit_trail import record
+from gateway.operations.context import OperatorContext, Progress
 from gateway.operations.filters import Chosen
+from gateway.operations.off_loop import map_views
 from gateway.store.causes import Cause, cause_of, save_causes
 from gateway.store.database import Row
 from gateway.store.rows import Note, Profile, id_column, note, read_notes, read_profile
@@ -75,7 +76,7 @@ def _line(row: Row) -> bytes:
     return msgspec.json.encode(line) + b"\n"
 
 
-async def export_lines(ctx: OperatorContext, chosen: Chosen) -> AsyncIterator[tuple[int, bytes]]:
+async def export_lines(ctx: OperatorContext, chosen: Chosen) -> AsyncGenerator[tuple[int, bytes], None]:
     """Pieces of the file, each with its number of messages. A piece is audited before it is given out."""
     async for batch in filters.rows(ctx, chosen):
         await record(ctx, None, "export", [row["id"] for row in batch], filter=chosen.description)
@@ -95,7 +96,7 @@ def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
     return text.getvalue().encode()
 
 
-async def export_csv(ctx: OperatorContext, chosen: Chosen) -> AsyncIterator[tuple[int, bytes]]:
+async def export_csv(ctx: OperatorContext, chosen: Chosen) -> AsyncGenerator[tuple[int, bytes], None]:
     viewer = await ctx.viewer()
     # Without the mark, Excel reads UTF-8 as the local code page.
     yield 0, "\ufeff".encode() + _csv([CSV_COLUMNS])
@@ -105,6 +106,9 @@ async def export_csv(ctx: OperatorContext, chosen: Chosen) -> AsyncIterator[tupl
         )
         summaries = await map_views(viewer, batch, View.summary)
         yield len(batch), _csv([summary[column] for column in CSV_COLUMNS] for summary in summaries)
+
+
+FORMATS = {"jsonl": export_lines, "csv": export_csv}
 
 
 _IMPORT = """

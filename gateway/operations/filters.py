@@ -12,7 +12,8 @@ from gateway.core import words
 from gateway.core.errors import InvalidInput, NotFound
 from gateway.core.failures import Category
 from gateway.core.jsontext import showable
-from gateway.operations.context import OperatorContext, map_views
+from gateway.operations.context import OperatorContext
+from gateway.operations.off_loop import map_views
 from gateway.store import selection as store
 from gateway.store.database import Row
 from gateway.store.selection import LAST_SEQ, STATES, Selection
@@ -63,7 +64,7 @@ class Chosen:
 def read_time(name: str, text: str) -> float:
     """A time without a zone is in UTC, as all times are shown."""
     if re.fullmatch(r"[\d.]+[a-z]+(?:[\d.]+[a-z]+)*", text.strip()):
-        from gateway.config.models.base import parse_duration
+        from gateway.config.units import parse_duration
 
         try:
             return time.time() - parse_duration(text)
@@ -79,15 +80,15 @@ def read_time(name: str, text: str) -> float:
 
 
 def _among(name: str, values: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
-    values = [part.strip() for value in _several(values) for part in value.split(",")]
+    values = [part.strip() for value in _texts(values) for part in value.split(",")]
     for value in values:
         if value not in known:
             raise InvalidInput(f"{name}: there is no `{value}`. Choose from: {', '.join(known) or '(none)'}")
     return tuple(values)
 
 
-def _several(values: Sequence[str]) -> tuple[str, ...]:
-    return tuple(map(showable, [values] if isinstance(values, str) else values))
+def _texts(values: Sequence[str]) -> tuple[str, ...]:
+    return tuple(map(showable, values))
 
 
 async def full_ids(ctx: OperatorContext, ids: Sequence[str]) -> tuple[str, ...]:
@@ -98,7 +99,7 @@ async def full_ids(ctx: OperatorContext, ids: Sequence[str]) -> tuple[str, ...]:
             SELECT id FROM {schema}.parked WHERE id >= given AND id < given || '~' ORDER BY id LIMIT 2
         ) FROM unnest($1::text[]) given
         """,
-        [given.strip() for given in _several(ids)],
+        [given.strip() for given in _texts(ids)],
     )
     full = []
     for given, found in rows:
@@ -134,17 +135,17 @@ async def select(ctx: OperatorContext, given: Filter) -> Chosen:
             ARRAY(SELECT id FROM {schema}.causes WHERE id = ANY($1::text[])) AS groups,
             ARRAY(SELECT route FROM {schema}.causes UNION SELECT route FROM {schema}.sensitive_paths) routes
         """,
-        groups := _several(given.group),
+        groups := _texts(given.group),
     )
     assert known is not None
-    for group in set(groups) - set(known["groups"]):
-        raise NotFound(f"there is no group `{group}`; `gateway parked groups` lists them")
+    if unknown := [group for group in groups if group not in known["groups"]]:
+        raise NotFound(f"there is no group `{unknown[0]}`; `gateway parked groups` lists them")
     selection = Selection(
         ids=await full_ids(ctx, given.ids) if given.ids else (),
         states=STATES if "all" in states else states,
-        routes=_among("route", given.route, sorted({*known["routes"], *ctx.sensitive})),
+        routes=_among("route", given.route, sorted({*known["routes"], *ctx.routes})),
         categories=categories,
-        codes=_several(given.code),
+        codes=_texts(given.code),
         groups=groups,
         business_id=given.business_id,
         message_id=given.message_id,

@@ -1,13 +1,21 @@
 """Answers "where is order 12345?", by its business, message or correlation id."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from gateway.core.envelope import unpack_context
 from gateway.core.errors import InvalidInput
-from gateway.operations.context import OperatorContext, map_views
+from gateway.core.masking import Masker
+from gateway.operations.context import OperatorContext
+from gateway.operations.off_loop import map_views
 from gateway.store import selection
+from gateway.store.database import Row
 from gateway.store.rows import id_column
 from gateway.views import Json, View, iso
+
+if TYPE_CHECKING:
+    from gateway.config.models.route import Route
+    from gateway.expressions import Expression
 
 MOST = 200  # from each place, for a person
 
@@ -32,76 +40,99 @@ _ORDERED = (
 )
 
 
-def sighting(state: str, route: str, at: str | None, ids: Json, detail: str, **more: object) -> Json:
-    """`id` is set for what is in the parking store."""
-    named = {column: ids[column] for column in _COLUMNS}
-    return {"state": state, "route": route, "at": at, "id": None, **named, "detail": detail, **more}
+class _Sighting(NamedTuple):
+    """A message as one of the three tables knows it."""
+
+    row: Row  # with its route, and its ids as they are stored
+    state: str
+    at: str | None
+    detail: str
+    more: Json
 
 
-async def _parked(ctx: OperatorContext, id: str, most: int | None) -> list[Json]:
-    seqs = [row[0] for row in await ctx.database.fetch(_PARKED, id, most)]
-    viewer = await ctx.viewer()
-    found = []
-    async for batch in selection.load(ctx.database, seqs):
-        for item in await map_views(viewer, batch, View.summary):
-            more = {key: item[key] for key in ("id", "attempts", "category")}
-            at = item["closed_at"] or item["parked_at"]
-            detail = "delivered by a replay" if item["state"] == "resolved" else item["error"]
-            found.append(sighting(item["state"], item["route"], at, item, detail, **more))
-    return found
+def _of_parked(view: View) -> _Sighting:
+    item = view.summary()
+    detail = "delivered by a replay" if item["state"] == "resolved" else item["error"]
+    more = {key: item[key] for key in ("id", *_COLUMNS, "attempts", "category")}
+    row = {column: view.row[column] for column in ("route", *_COLUMNS)}  # so that the body is not kept
+    return _Sighting(row, item["state"], item["closed_at"] or item["parked_at"], detail, more)
 
 
-async def _ordered(ctx: OperatorContext, id: str, most: int | None) -> list[Json]:
-    found = []
-    for row in await ctx.database.fetch(_ORDERED, id, most):
-        envelope = unpack_context(row["context"], b"", b"")
-        if row["parked_id"]:
-            state, detail = "held", f"its key is held by the parked message {row['parked_id']}"
-        elif envelope.history:
-            state, detail = "retrying", f"next try at {iso(envelope.due_at)}"
-        else:
-            state, detail = "waiting", "for its key's turn"
-        at = iso(envelope.last_attempt_at or envelope.first_seen_at)
-        more = {"attempts": envelope.attempts, "held_by": row["parked_id"]}
-        found.append(sighting(state, row["route"], at, row, detail, **more))
-    return found
+def _of_ordered(row: Row) -> _Sighting:
+    envelope = unpack_context(row["context"], b"", b"")
+    if row["parked_id"]:
+        state, detail = "held", f"its key is held by the parked message {row['parked_id']}"
+    elif envelope.history:
+        state, detail = "retrying", f"next try at {iso(envelope.due_at)}"
+    else:
+        state, detail = "waiting", "for its key's turn"
+    at = iso(envelope.last_attempt_at or envelope.first_seen_at)
+    return _Sighting(row, state, at, detail, {"attempts": envelope.attempts, "held_by": row["parked_id"]})
 
 
-async def _journal(ctx: OperatorContext, id: str, most: int | None) -> list[Json]:
-    return [
-        sighting(
-            row["outcome"],
-            row["route"],
-            iso(row["at"]),
-            row,
-            f"next try at {iso(row['due_at'])}: {row['error'] or 'it was held back'}"
-            if row["due_at"]
-            else "",
-            attempts=row["attempts"],
-            due_at=iso(row["due_at"]),
-        )
-        for row in await ctx.database.fetch(_JOURNAL, id, most)
-    ]
+def _of_journal(row: Row) -> _Sighting:
+    due_at = iso(row["due_at"])
+    detail = f"next try at {due_at}: {row['error'] or 'it was held back'}" if due_at else ""
+    return _Sighting(
+        row, row["outcome"], iso(row["at"]), detail, {"attempts": row["attempts"], "due_at": due_at}
+    )
 
 
-# Each gets the id as it is indexed, and gives sightings.
-_PLACES: list[Callable[[OperatorContext, str, int | None], Awaitable[list[Json]]]] = [
-    _parked,
-    _ordered,
-    _journal,
-]
+def _latest_first(found: list[_Sighting]) -> Iterator[_Sighting]:
+    """A retry is old news once the message has been heard of again."""
+    seen = set()
+    for it in sorted(found, key=lambda it: (it.at, it.state != "retrying"), reverse=True):
+        message = (it.row["route"], it.row["message_id"], it.row["business_id"])
+        if it.state != "retrying" or message not in seen:
+            yield it
+        seen.add(message)
 
 
-async def find(ctx: OperatorContext, id: str, most: int | None = MOST) -> list[Json]:
-    """Each message with that id, the latest first."""
+def _sensitive_ids(route: "Route | None", sensitive: Collection[str]) -> list[str]:
+    """The ids that a route reads from a masked value. The journal has no body, so this goes by the paths."""
+    if route is None:
+        return list(_COLUMNS) if sensitive else []
+    masker, ids = Masker(sensitive), route.ids
+
+    def is_masked(column: str, expression: "Expression | None") -> bool:
+        paths = [("properties", column), *(path.parts for path in (expression.paths if expression else ()))]
+        if route.from_.format == "xml":  # a sensitive path may start inside the root element
+            paths += [("body", *parts[2:]) for parts in paths if parts[0] == "body"]
+        return any(masker.paths_at(parts).hidden for parts in paths)
+
+    sources = zip(_COLUMNS, (ids.business, ids.message, ids.correlation), strict=True)
+    return [column for column, expression in sources if is_masked(column, expression)]
+
+
+def _masked_ids(row: Row, sensitive_ids: list[str]) -> Json:
+    masker = Masker(())
+    masker.remember([row[column] for column in sensitive_ids])
+    return {column: row[column] and masker.scrub_id(row[column]) for column in _COLUMNS}
+
+
+async def find(
+    ctx: OperatorContext, routes: "Callable[[], Mapping[str, Route]]", id: str, most: int | None = MOST
+) -> list[Json]:
+    """Each message with that id, the latest first. `id` is set for those in the parking store.
+
+    `routes` gives the project's routes. Reading them is slow, so it is called only if they are needed.
+    """
     if not (key := id_column(id)):
         raise InvalidInput("the id to find is empty")
-    found = [item for place in _PLACES for item in await place(ctx, key, most)]
-    # A retry is old news once the message has been heard of again.
-    latest, seen = [], set()
-    for item in sorted(found, key=lambda item: (item["at"], item["state"] != "retrying"), reverse=True):
-        message = (item["route"], item["message_id"], item["business_id"])
-        if item["state"] != "retrying" or message not in seen:
-            latest.append(item)
-        seen.add(message)
-    return latest
+    database, viewer = ctx.database, await ctx.viewer()
+    found: list[_Sighting] = []
+    async for batch in selection.load(database, [row[0] for row in await database.fetch(_PARKED, key, most)]):
+        found += await map_views(viewer, batch, _of_parked)
+    elsewhere = [
+        *map(_of_ordered, await database.fetch(_ORDERED, key, most)),
+        *map(_of_journal, await database.fetch(_JOURNAL, key, most)),
+    ]
+    names = {it.row["route"] for it in elsewhere}
+    known = routes() if names else {}
+    hidden = {name: _sensitive_ids(known.get(name), viewer.sensitive.get(name, ())) for name in names}
+    for it in elsewhere:
+        it.more.update(_masked_ids(it.row, hidden[it.row["route"]]))
+    return [
+        {"state": it.state, "route": it.row["route"], "at": it.at, "id": None, **it.more, "detail": it.detail}
+        for it in _latest_first(found + elsewhere)
+    ]

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -12,12 +12,14 @@ from gateway.core.alerting.terms import Kind, Level
 from gateway.core.alerting.wording import alert, describe, new_incident_id
 from gateway.core.errors import Conflict, InvalidInput, NotFound
 from gateway.core.jsontext import showable
-from gateway.store import Database, incidents, notifications
+from gateway.operations.context import OperatorContext
+from gateway.operations.paging import Page, page_of, read_cursor, rows_to_fetch
+from gateway.store import incidents, notifications
+from gateway.views import Json
 
 if TYPE_CHECKING:
     from gateway.config.models.alerts import Alerts
 
-Json = dict[str, Any]
 STATES = {"open": ("open",), "resolved": ("resolved",), "all": ("open", "resolved")}
 
 
@@ -25,17 +27,26 @@ def _shown(incident: Incident) -> Json:
     return {"id": incident.id, **describe(incident)}
 
 
-async def list_incidents(database: Database, state: str = "all", limit: int | None = 50) -> list[Json]:
+def _cursor(incident: Incident) -> str:
+    return f"{incident.state == 'open':d}_{incident.started_at!r}_{incident.id}"
+
+
+async def recent(
+    ctx: OperatorContext, state: str = "all", limit: int | None = 50, cursor: str | None = None
+) -> Page:
     """The open ones first, then the newest."""
     if state not in STATES:
         raise InvalidInput(f"`{state}` is not a state; write one of: {', '.join(STATES)}")
-    if limit is not None and not 1 <= limit <= 10_000:
-        raise InvalidInput("the limit must be from 1 to 10000")
-    return [_shown(incident) for incident in await incidents.newest(database, STATES[state], limit)]
+    after = None
+    if cursor is not None:
+        is_open, started_at, id = read_cursor(cursor, r"([01])_(\d{1,20}(?:\.\d+)?)_([\w-]+)")
+        after = (is_open == "1", float(started_at), id)
+    found = await incidents.newest(ctx.database, STATES[state], rows_to_fetch(limit), after)
+    return page_of(found, limit, _shown, _cursor)
 
 
-async def _find(database: Database, prefix: str) -> Incident:
-    found = await incidents.starting_with(database, showable(prefix)) if prefix else []
+async def _find(ctx: OperatorContext, prefix: str) -> Incident:
+    found = await incidents.starting_with(ctx.database, showable(prefix)) if prefix else []
     if not found:
         raise NotFound(f"there is no incident {prefix!r}; `gateway incidents` lists them")
     if len(found) > 1:
@@ -43,26 +54,26 @@ async def _find(database: Database, prefix: str) -> Incident:
     return found[0]
 
 
-async def show(database: Database, incident_id: str) -> Json:
+async def show(ctx: OperatorContext, incident_id: str) -> Json:
     """With `alerts`: what was sent, or waits to be sent, to each channel."""
-    incident = await _find(database, incident_id)
-    return {**_shown(incident), "alerts": await notifications.of_incident(database, incident.id)}
+    incident = await _find(ctx, incident_id)
+    return {**_shown(incident), "alerts": await notifications.of_incident(ctx.database, incident.id)}
 
 
-async def acknowledge(database: Database, incident_id: str, actor: str) -> Json:
+async def acknowledge(ctx: OperatorContext, incident_id: str) -> Json:
     """Somebody is on it: no reminder and no escalation follows."""
-    incident = await _find(database, incident_id)
+    incident = await _find(ctx, incident_id)
     if incident.state == "resolved":
         raise Conflict(f"incident {incident.id} is resolved already")
-    await incidents.acknowledge(database, incident, showable(actor), time.time())
-    return await show(database, incident.id)
+    await incidents.acknowledge(ctx.database, incident, showable(ctx.actor), time.time())
+    return await show(ctx, incident.id)
 
 
-async def silence(database: Database, incident_id: str, actor: str, seconds: float) -> Json:
+async def silence(ctx: OperatorContext, incident_id: str, seconds: float) -> Json:
     """For that long, only a recovery is told of this cause, even if it comes again. 0 ends a silence."""
-    incident = await _find(database, incident_id)
-    await incidents.silence(database, incident, showable(actor), time.time(), seconds)
-    return await show(database, incident.id)
+    incident = await _find(ctx, incident_id)
+    await incidents.silence(ctx.database, incident, showable(ctx.actor), time.time(), seconds)
+    return await show(ctx, incident.id)
 
 
 async def send_test_alert(

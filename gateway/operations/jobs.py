@@ -3,20 +3,18 @@
 import math
 from dataclasses import dataclass
 
-from gateway.core.errors import Conflict, InvalidInput, NotFound, Unreachable
+from gateway.core.errors import Conflict, InvalidInput, NotFound
 from gateway.core.failures import Category
+from gateway.core.jsontext import showable
 from gateway.operations import filters
 from gateway.operations.context import OperatorContext
 from gateway.operations.filters import Chosen
+from gateway.operations.paging import Page, page_of, read_cursor, rows_to_fetch
 from gateway.store import audit
 from gateway.store.database import Row
 from gateway.store.selection import SLOW
 from gateway.store.workers import live_workers
 from gateway.views import Json, iso
-
-
-class NoWorker(Unreachable):
-    pass
 
 
 @dataclass(frozen=True)
@@ -60,8 +58,14 @@ async def unserved(ctx: OperatorContext, routes: list[str]) -> list[str]:
     return [route for route in routes if not live.get(route)]
 
 
-def no_worker(routes: list[str]) -> str:
-    return f"no worker is running the route {', '.join(f'`{route}`' for route in routes)}"
+def read_rate(text: str) -> float:
+    """Messages a second, from `20/s`, `600/m` or a bare `20`."""
+    from gateway.config.units import parse_rate
+
+    try:
+        return parse_rate(text if "/" in text else f"{text}/s")
+    except ValueError:
+        raise InvalidInput(f"rate: `{showable(text)}` is not a rate. Write it as 20/s or 600/m.") from None
 
 
 async def start(
@@ -138,14 +142,15 @@ def _shown(job: Row) -> Json:
     }
 
 
-async def recent(ctx: OperatorContext, limit: int | None = 50) -> list[Json]:
+async def recent(ctx: OperatorContext, limit: int | None = 50, cursor: str | None = None) -> Page:
     """Unfinished jobs first, then the newest."""
-    if limit is not None and not 1 <= limit <= 10_000:
-        raise InvalidInput(f"limit: {limit} is not from 1 to 10000")
+    finished, id = map(int, read_cursor(cursor, r"([01])_(\d{1,18})")) if cursor is not None else (-1, 0)
     rows = await ctx.database.fetch(
-        "SELECT * FROM {schema}.replay_jobs ORDER BY finished_at IS NOT NULL, id DESC LIMIT $1", limit
+        "SELECT * FROM {schema}.replay_jobs WHERE ((finished_at IS NOT NULL)::int, -id) > ($2, $3) "
+        "ORDER BY finished_at IS NOT NULL, id DESC LIMIT $1",
+        *(rows_to_fetch(limit), finished, -id),
     )
-    return [_shown(row) for row in rows]
+    return page_of(rows, limit, _shown, lambda job: f"{job['finished_at'] is not None:d}_{job['id']}")
 
 
 async def get(ctx: OperatorContext, id: int | str) -> Json:
@@ -158,15 +163,24 @@ async def get(ctx: OperatorContext, id: int | str) -> Json:
     return _shown(row)
 
 
-async def failures(ctx: OperatorContext, id: int | str) -> list[Json]:
-    """Why the job's messages were parked again, by cause."""
+async def show(ctx: OperatorContext, id: int | str) -> Json:
+    """With why its messages were parked again, by cause, and those of its routes that no worker runs."""
+    job = await get(ctx, id)
+    return {
+        **job,
+        "causes": await _causes(ctx, int(job["id"])) if job["failed"] else [],
+        "unserved": [] if job["finished_at"] else await unserved(ctx, job["routes"]),
+    }
+
+
+async def _causes(ctx: OperatorContext, job: int) -> list[Json]:
     rows = await ctx.database.fetch(
         """
         SELECT c.id AS group, c.route, stage, category, code, error, count FROM (
             SELECT cause, count(*) FROM {schema}.replay_items WHERE job = $1 AND state = 'failed' GROUP BY 1
         ) i JOIN {schema}.causes c ON c.id = cause ORDER BY count DESC, c.id
         """,
-        int((await get(ctx, id))["id"]),
+        job,
         timeout=SLOW,
     )
     return [dict(row) for row in rows]

@@ -5,15 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gateway.core.advice import advice
-from gateway.core.errors import Conflict, InvalidInput, NotFound, StoreUnreachable
+from gateway.core.errors import Conflict, NotFound, StoreUnreachable
 from gateway.operations import filters
-from gateway.operations.context import OperatorContext, map_views
+from gateway.operations.context import OperatorContext
 from gateway.operations.filters import Chosen
+from gateway.operations.off_loop import map_views
+from gateway.operations.paging import Page, page_of, read_cursor, rows_to_fetch
 from gateway.store import audit, selection
 from gateway.store.database import Row
 from gateway.views import Json, View, iso
-
-LARGEST_PAGE = 1000
 
 
 async def summaries(
@@ -21,7 +21,7 @@ async def summaries(
 ) -> AsyncIterator[list[Json]]:
     viewer = await ctx.viewer()
     async for batch in filters.rows(ctx, chosen, newest_first=newest_first):
-        yield [viewer.view(row).summary() for row in batch]
+        yield await map_views(viewer, batch, View.summary)
 
 
 def _seq_and_summary(view: View) -> tuple[int, Json]:
@@ -30,24 +30,23 @@ def _seq_and_summary(view: View) -> tuple[int, Json]:
 
 async def page(
     ctx: OperatorContext, chosen: Chosen, cursor: str | None = None, *, newest_first: bool = False
-) -> tuple[list[Json], str | None]:
-    """Up to the filter's limit (50 by default), and the cursor of the next page if there is one."""
-    size = min(chosen.limit or 50, LARGEST_PAGE)
+) -> Page:
+    """The filter's limit is the size of the page, 50 by default."""
+    size = chosen.limit or 50
     if cursor is not None:
-        if not (
-            cursor.isascii() and cursor.isdigit() and len(cursor) < 20 and int(cursor) < selection.LAST_SEQ
-        ):
-            raise InvalidInput(f"cursor: `{cursor}` is not one that a page has given")
-        within = chosen.selection
-        bound = {"before": min(int(cursor), within.before)} if newest_first else {}
-        chosen = filters.narrowed(chosen, **(bound or {"after": max(int(cursor), within.after)}))
+        seq = min(int(read_cursor(cursor, r"(\d{1,19})")[0]), selection.LAST_SEQ)
+        if newest_first:
+            chosen = filters.narrowed(chosen, before=min(seq, chosen.selection.before))
+        else:
+            chosen = filters.narrowed(chosen, after=max(seq, chosen.selection.after))
+    chosen = replace(chosen, limit=rows_to_fetch(size))
     viewer = await ctx.viewer()
     found = [
         pair
-        async for batch in filters.rows(ctx, replace(chosen, limit=size + 1), newest_first=newest_first)
+        async for batch in filters.rows(ctx, chosen, newest_first=newest_first)
         for pair in await map_views(viewer, batch, _seq_and_summary)
     ]
-    return [item for _, item in found[:size]], str(found[size - 1][0]) if len(found) > size else None
+    return page_of(found, size, shown=lambda pair: pair[1], cursor_of=lambda pair: str(pair[0]))
 
 
 async def groups(ctx: OperatorContext, chosen: Chosen) -> list[Json]:

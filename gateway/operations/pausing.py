@@ -2,43 +2,32 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
 
 from gateway.core.condition import State
-from gateway.core.errors import Conflict, NotFound
-from gateway.core.spelling import nearest
+from gateway.core.errors import Conflict
+from gateway.operations.context import OperatorContext
+from gateway.operations.wording import no_such_route
 from gateway.store import Database, pauses
 from gateway.store.routes import known_routes
 from gateway.store.workers import heartbeats
 
 
-def no_such_route(route: str, routes: Iterable[str]) -> NotFound:
-    names = sorted(routes)
-    return NotFound(
-        f"there is no route `{route}`" + (f"; {nearest(route, names, 'routes')}" if names else "")
-    )
-
-
-async def _require(database: Database, route: str, in_project: Iterable[str]) -> None:
+async def _require(ctx: OperatorContext, route: str) -> None:
     """A route counts if its file is here, or if a worker has run it."""
-    routes = {*in_project, *await known_routes(database)}
+    routes = {*ctx.routes, *await known_routes(ctx.database)}
     if route not in routes:
         raise no_such_route(route, routes)
 
 
-async def pause_route(
-    database: Database, actor: str, route: str, reason: str, in_project: Iterable[str]
-) -> None:
-    await _require(database, route, in_project)
-    await pauses.pause(database, route, actor, reason)
+async def pause_route(ctx: OperatorContext, route: str, reason: str) -> None:
+    await _require(ctx, route)
+    await pauses.pause(ctx.database, route, ctx.actor, reason)
 
 
-async def resume_route(
-    database: Database, actor: str, route: str, batch: int | None, in_project: Iterable[str]
-) -> bool:
+async def resume_route(ctx: OperatorContext, route: str, batch: int | None) -> bool:
     """With a batch, the route stays paused and lets that many through. False if it was not paused."""
-    await _require(database, route, in_project)
-    was_paused = await pauses.resume(database, route, actor, batch)
+    await _require(ctx, route)
+    was_paused = await pauses.resume(ctx.database, route, ctx.actor, batch)
     if batch and not was_paused:
         raise Conflict(f"`{route}` is not paused, so all its messages pass; to let only some, pause it first")
     return was_paused

@@ -8,12 +8,12 @@ from gateway.config import Project
 from gateway.config.alerting import listeners_of, profiles_of
 from gateway.config.models.route import Branch, Classify, Route
 from gateway.core import classify
-from gateway.core.alerting.findings import FAILURE_WINDOW, RATIO_WINDOW, alerts_at_once, terms
-from gateway.core.alerting.telling import hears
+from gateway.core.alerting.findings import FAILURE_WINDOW, RATIO_WINDOW, alerts_at_once, waits_for
+from gateway.core.alerting.notices import hears
 from gateway.core.alerting.terms import Kind, Listener, Profile, duration
-from gateway.core.errors import NotFound
 from gateway.core.failures import Category, Failure, Stage
 from gateway.core.retry import Retry, decide
+from gateway.operations.wording import no_such_route
 
 Json = dict[str, Any]
 
@@ -44,7 +44,7 @@ _REPEATS = {
 
 def policy(project: Project, names: Sequence[str] = ()) -> list[Json]:
     if unknown := [name for name in names if name not in project.routes]:
-        raise NotFound(f"there is no route {unknown[0]!r}; the project has: {', '.join(project.routes)}")
+        raise no_such_route(unknown[0], project.routes)
     profiles, listeners = profiles_of(project), listeners_of(project.settings.alerts)
     return [_route(project.routes[name], profiles[name], listeners) for name in names or project.routes]
 
@@ -63,7 +63,7 @@ def _route(route: Route, profile: Profile, listeners: Sequence[Listener]) -> Jso
         "channels": first,
         "escalation_channels": later,
         "terms": list(_terms(route, profile, first, later)),
-        "targets": [_target(route, branch, profile) for branch in route.branches],
+        "targets": [_target(route, branch, profile) for branch in route.to],
     }
 
 
@@ -174,10 +174,10 @@ def _alert(profile: Profile, failure: Failure) -> str:
             f"over {rules.failures} parked in {duration(FAILURE_WINDOW)}, "
             f"or {rules.error_ratio * 100:g}% in {duration(RATIO_WINDOW)}"
         )
-    if warning_for := terms(profile, kind or Kind.FAILURES)[1]:
+    if warning_for := waits_for(profile, kind or Kind.FAILURES)[1]:
         when += f", if it goes on for {duration(warning_for)}"
     if failure.transient:
-        when = f"after {duration(terms(profile, Kind.UNAVAILABLE)[0])} of outage; {when}"
+        when = f"after {duration(waits_for(profile, Kind.UNAVAILABLE)[0])} of outage; {when}"
     return f"{profile.level}: {when}"
 
 

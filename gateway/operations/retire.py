@@ -8,7 +8,7 @@ from gateway.config import Project
 from gateway.core.envelope import Envelope
 from gateway.core.errors import Conflict
 from gateway.core.strays import retired
-from gateway.operations.pausing import no_such_route
+from gateway.operations.wording import no_such_route
 from gateway.runtime.controls import mirror_pause
 from gateway.runtime.layout import bindings_of
 from gateway.runtime.ownership import claim_namespace

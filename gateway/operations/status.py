@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gateway.config.alerting import profiles_of, rules_of
 from gateway.core.alerting.measure import View, rates
@@ -12,21 +12,24 @@ from gateway.core.alerting.watch import Inputs, Watch
 from gateway.core.alerting.wording import moment, new_incident_id
 from gateway.core.condition import RouteCondition, State
 from gateway.core.counts import by_category
+from gateway.operations.wording import no_such_route
 from gateway.runtime.alerting.readings import read_inputs
 from gateway.store import Database, incidents, watch
 from gateway.store.ordered import Fill, fill_by_route, held_keys
 from gateway.store.routes import known_routes
+from gateway.views import Json
 
 if TYPE_CHECKING:
     from gateway.broker import Broker
     from gateway.config import Project
 
-Json = dict[str, Any]
 _TOTALS = ("received", "delivered", "filtered", "duplicates", "degraded", "retries", "replayed")
 
 
-async def route_status(database: Database, broker: "Broker | None", project: "Project") -> list[Json]:
-    """The project's routes, and any other that a worker runs. `backlog` is None without RabbitMQ."""
+async def route_status(
+    database: Database, broker: "Broker | None", project: "Project", names: Sequence[str] = ()
+) -> list[Json]:
+    """Those named, or the project's and any other that a worker runs. Without RabbitMQ, `backlog` is None."""
     queues = {name: known.source_queue for name, known in (await known_routes(database)).items()}
     queues |= {name: route.from_.queue for name, route in project.routes.items()}
     ordered = {name for name, route in project.routes.items() if route.ordering}
@@ -37,11 +40,13 @@ async def route_status(database: Database, broker: "Broker | None", project: "Pr
     rules, profiles = rules_of(project.settings.alerts), profiles_of(project)
     for name in {name for report in inputs.living for name in report.condition.routes} - profiles.keys():
         profiles[name] = Profile(name, queues.get(name, ""), (), None, None, "important", rules)
+    if unknown := [name for name in names if name not in profiles]:
+        raise no_such_route(unknown[0], profiles)
     looking = Watch(profiles, rules, (), new_incident_id, memory, history)
     opened = await incidents.newest(database, ("open",), 1000)
     fills = await fill_by_route(database) if ordered else {}
     routes = []
-    for name in sorted(profiles):
+    for name in sorted(set(names) or profiles):
         status = _status(looking.view(profiles[name], inputs, {}), inputs)
         status["incidents"] = [incident.id for incident in opened if name in incident.routes]
         fill = fills.get(name, Fill())

@@ -43,9 +43,15 @@ async def silences(database: Database, now: float) -> dict[str, float]:
     return {row[0]: row[1] for row in rows}
 
 
-async def newest(database: Database, states: Sequence[str], limit: int | None) -> list[Incident]:
+async def newest(
+    database: Database, states: Sequence[str], limit: int | None, after: tuple[bool, float, str] | None = None
+) -> list[Incident]:
+    """The open ones first. `after` is the sort key of the last one seen: (is open, started_at, id)."""
     rows = await database.fetch(
-        f"{_SELECT} WHERE state = ANY($1) ORDER BY state <> 'open', started_at DESC LIMIT $2", states, limit
+        f"{_SELECT} WHERE state = ANY($1) "
+        "AND ($3::bool IS NULL OR (state = 'open', started_at, id) < ($3, $4, $5)) "
+        "ORDER BY state = 'open' DESC, started_at DESC, id DESC LIMIT $2",
+        *(states, limit, *(after or (None, None, None))),
     )
     return [_incident(row) for row in rows]
 

@@ -1,6 +1,5 @@
 """Stored bytes as something to show or edit, and back. They are read as the routes read them."""
 
-import copy
 import gzip
 import zlib
 from functools import cache
@@ -8,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 from gateway.core.failures import Failed
-from gateway.core.properties import read_properties
+from gateway.core.properties import NO_PROPERTIES, read_properties
 from gateway.steps.decode import Decoder
 from gateway.steps.xml import XmlError, read_tree
 
@@ -27,7 +26,7 @@ def _decoder(format: str, max_body: int) -> Decoder:
     return Decoder(format, limits)
 
 
-def read(data: bytes, raw_properties: bytes, format: str, max_body: int) -> Body:
+def read(data: bytes, format: str, max_body: int, raw_properties: bytes = NO_PROPERTIES) -> Body:
     """Never fails. With the format `any`, it is whichever of JSON and XML it can be read as."""
     properties = read_properties(raw_properties)
     problem = ""
@@ -56,10 +55,6 @@ def packed(data: bytes, raw_properties: bytes) -> bytes:
     if encoding.startswith("gzip"):
         return gzip.compress(data, mtime=0)
     return zlib.compress(data) if encoding.startswith("deflate") else data
-
-
-def copy_xml(root: Any) -> Any:
-    return copy.deepcopy(root)
 
 
 def xml_text(root: Any) -> str:

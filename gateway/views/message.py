@@ -45,6 +45,8 @@ def plain(value: Any) -> Any:
 
 
 class Viewer:
+    """Makes views, with each route's `sensitive` paths as they are now."""
+
     def __init__(self, sensitive: Mapping[str, Collection[str]], max_body: int) -> None:
         self.sensitive = sensitive
         self.max_body = max_body
@@ -72,6 +74,8 @@ class Viewer:
 
 
 class View:
+    """One message, masked. Making one decodes the body, which takes time in step with its size."""
+
     def __init__(
         self, row: Row, envelope: Envelope, profile: Profile, paths: list[str], max_body: int
     ) -> None:
@@ -81,41 +85,52 @@ class View:
         self.failure = envelope.failure or Failure(Category.INTERNAL, Stage.RECEIVE, "", "")
         self.masker = masker = Masker(paths)
         self.max_body = max_body
-        self.body = bodies.read(envelope.body, envelope.raw_properties, profile.format, max_body)
         in_body = masker.paths("body")
-        # We cannot tell where the values are, so neither the body nor what may quote it can show.
-        self.withheld = self.body.kind == "text" and bool(in_body.rests) and bool(envelope.body)
-        self._hidden = self._hide(self.body, in_body)
         if row["original_body"] is not None:
             # Errors from before an edit quote the values from before it.
-            original = bodies.read(row["original_body"], envelope.raw_properties, profile.format, max_body)
-            self._hide(original, in_body)
+            self._hide(self._read(row["original_body"]), in_body)
+        # A decoded body is many times the size of its bytes, so there is one, and it is masked in place.
+        self._body = self._hide(self.real_body(), in_body)
+        # We cannot tell where the values are, so neither the body nor what may quote it can show.
+        self.withheld = self._body.kind == "text" and bool(in_body.rests) and bool(envelope.body)
         self._headers = masker.hide(plain(read_headers(envelope.raw_properties)), masker.paths("headers"))
         self._properties = masker.hide(
             plain(read_properties(envelope.raw_properties)), masker.paths("properties")
         )
         self.response = self._response(self.failure.response)
 
-    def _hide(self, body: Body, paths: Paths) -> Any:
+    def real_body(self) -> Body:
+        """Not masked: for filling in an edit. Decoded anew at each call."""
+        return self._read(self.envelope.body)
+
+    def _read(self, data: bytes) -> Body:
+        return bodies.read(data, self.profile.format, self.max_body, self.envelope.raw_properties)
+
+    def _hide(self, body: Body, paths: Paths) -> Body:
         if body.kind == "xml":
-            root = bodies.copy_xml(body.value)
-            self.masker.hide_xml(root, paths)
-            return root
+            self.masker.hide_xml(body.value, paths)
+            return body
         if body.kind == "json" and isinstance(body.value, str) and paths.rests:
             paths = Paths(frozenset({()}))
-        return self.masker.hide(body.value, paths)
+        return body._replace(value=self.masker.hide(body.value, paths))
 
-    def _scrubbed(self, kind: str, hidden: Any, *, short: bool = False) -> Any:
-        if kind == "xml":
-            self.masker.scrub_xml(hidden, short=short)
-            return bodies.xml_text(hidden)
-        return self.masker.scrub_data(hidden, short=short)
+    def _scrubbed(self, hidden: Body, *, short: bool = False) -> Any:
+        if hidden.kind == "xml":
+            self.masker.scrub_xml(hidden.value, short=short)
+            return bodies.xml_text(hidden.value)
+        return self.masker.scrub_data(hidden.value, short=short)
 
     def text(self, text: str | None, *, short: bool = False) -> str | None:
         return None if text is None else showable(self.masker.scrub(text, short=short))
 
     def id(self, text: str | None) -> str | None:
-        return MASK if text and self.masker.knows(text) else self.text(text or None)
+        return showable(self.masker.scrub_id(text)) if text else None
+
+    @property
+    def body_format(self) -> str:
+        if self.row["erased"]:
+            return "erased"
+        return "withheld" if self.withheld else self._body.kind
 
     @cached_property
     def shown_body(self) -> Any:
@@ -123,16 +138,16 @@ class View:
             return None
         if self.withheld:
             data = self.envelope.body
-            why = self.body.problem or "it is neither JSON nor XML"
+            why = self._body.problem or "it is neither JSON nor XML"
             return f"(not shown: {len(data)} bytes, sha256 {hashlib.sha256(data).hexdigest()}; {why})"
-        shown = self._scrubbed(self.body.kind, self._hidden)
-        return showable(shown) if self.body.kind == "text" else shown
+        shown = self._scrubbed(self._body)
+        return showable(shown) if self._body.kind == "text" else shown
 
     def quoting(self, data: bytes, part: str) -> Any:
         """Other bytes that may quote the message, such as a response or a request."""
         if self.withheld and data:
             return MASK
-        body = bodies.read(data, b"\0\0", "any", self.max_body)
+        body = bodies.read(data, "any", self.max_body)
         own = self.masker.paths(part)
         if part == "response":
             own |= own.under("body")
@@ -146,7 +161,7 @@ class View:
         # An echo has the message's shape. Where all of the body is sensitive, that says nothing of an answer.
         echo = self.masker.paths("body")
         hidden = self._hide(body, own if echo.hidden or isinstance(body.value, str) else own | echo)
-        return self._scrubbed(body.kind, hidden, short=True)
+        return self._scrubbed(hidden, short=True)
 
     def _response(self, response: Response | None) -> Json | None:
         if response is None:
@@ -206,11 +221,7 @@ class View:
             **self.summary(),
             "properties": self.masker.scrub_data(self._properties),
             "headers": self.masker.scrub_data(self._headers),
-            "body_format": "erased"
-            if self.row["erased"]
-            else "withheld"
-            if self.withheld
-            else self.body.kind,
+            "body_format": self.body_format,
             "body": self.shown_body,
             "history": self._history(),
         }

@@ -1,7 +1,7 @@
 """Who may come in: tokens, and the console's sessions.
 
-A session is its end time, signed with the token that opened it. So every process that knows the token
-accepts it, with nothing stored, and it ends when the token is removed or changed.
+A session is its end time and an id, signed with the token that opened it. So every process that knows the
+token accepts it, and it ends when the token is removed or changed. Only a sign-out is stored, by that id.
 """
 
 import hmac
@@ -24,7 +24,7 @@ NO_TOKENS = (
 
 @dataclass(frozen=True)
 class Token:
-    """Somebody who has a token."""
+    """A token, under the name of the person or program that has it."""
 
     name: str
     operator: bool
@@ -44,6 +44,10 @@ class Token:
     def csrf(self, session: str) -> str:
         """What a form must send back, which another site cannot know."""
         return self._sign("csrf", session)
+
+
+def session_id(session: str) -> str:
+    return session.split(".")[1]
 
 
 def _bytes(text: str) -> bytes:
@@ -74,14 +78,14 @@ def tokens(api: Api) -> list[Token]:
     """As of now: a token's file may have been replaced or removed since the start."""
     found = [Token(it.name, it.role == "operator", it.token.get_secret_value()) for it in api.tokens]
     with suppress(InvalidInput):
-        if token := environment_token():
-            found.append(Token("operator", True, token))
+        if secret := environment_token():
+            found.append(Token("operator", True, secret))
     return found
 
 
-def by_secret(known: Sequence[Token], token: str) -> Token | None:
-    return next((holder for holder in known if same(token.strip(), holder.secret)), None)
+def by_secret(known: Sequence[Token], secret: str) -> Token | None:
+    return next((token for token in known if same(secret.strip(), token.secret)), None)
 
 
 def by_session(known: Sequence[Token], session: str, now: float) -> Token | None:
-    return next((holder for holder in known if holder.opened(session, now)), None)
+    return next((token for token in known if token.opened(session, now)), None)

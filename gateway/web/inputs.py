@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
 from starlette.datastructures import QueryParams
 
-from gateway.config.models.base import Duration, parse_rate
+from gateway.config.models.base import Duration
 from gateway.core.errors import Conflict, InvalidInput
 from gateway.operations.filters import Filter
+from gateway.operations.jobs import read_rate
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Reason = Annotated[str, Field(max_length=2000, description="Why, for the audit trail.")]
@@ -21,7 +22,7 @@ Several = Annotated[
 ]
 Pace = Annotated[
     float,
-    BeforeValidator(lambda value: parse_rate(value if "/" in str(value) else f"{value}/s")),
+    BeforeValidator(lambda value: read_rate(str(value))),
     WithJsonSchema({"type": ["string", "number"], "examples": ["20/s", "600/m", 20]}),
 ]
 
@@ -57,6 +58,15 @@ class Input(BaseModel):
             raise InvalidInput(in_words(error.errors())) from None
 
 
+class Paged(Input):
+    limit: int = Field(50, ge=1, le=10_000, description="The size of a page.")
+    cursor: str | None = Field(None, description="The `next_cursor` of the page before.")
+
+
+class IncidentQuery(Paged):
+    state: str = Field("all", description="`open`, `resolved` or `all`.")
+
+
 class Filters(Input):
     """All that is given must hold. Where a filter has several values, any may match."""
 
@@ -79,7 +89,7 @@ class Filters(Input):
         return Filter(**{field.name: getattr(self, field.name) for field in fields(Filter)})
 
 
-class Paging(Filters):
+class ParkedQuery(Filters):
     limit: int | None = Field(50, ge=1, le=1000, description="The size of a page.")
     cursor: str | None = Field(None, description="The `next_cursor` of the page before.")
     order: Literal["oldest", "newest"] = "oldest"
@@ -150,3 +160,6 @@ class AuditQuery(Input):
     since: str | None = None
     cursor: int | None = Field(None, description="The `next_cursor` of the page before.")
     limit: int = Field(100, ge=1, le=1000)
+
+    def options(self) -> dict[str, Any]:
+        return {**self.model_dump(exclude={"cursor"}), "before": self.cursor}

@@ -14,6 +14,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.core.errors import GatewayError
+from gateway.operations.audit_trail import has_signed_out
 from gateway.web import access
 from gateway.web.api.answers import answer
 from gateway.web.backend import Backend
@@ -91,6 +92,8 @@ class AccessMiddleware:
         user = None
         if path != "/login" and not path.startswith("/static/"):
             user = request.state.user = self._identify(request)
+            if user.session and path != "/logout":
+                await _refuse_if_signed_out(user)
         if reading:
             return b""
         if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
@@ -117,21 +120,26 @@ class AccessMiddleware:
         project = self._backend.project()
         if not (known := access.tokens(project.settings.api)):
             raise HTTPException(401, access.NO_TOKENS)
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and (holder := access.by_secret(known, token)):
-            return User(request, self._backend, holder, "")
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and (token := access.by_secret(known, secret)):
+            return User(request, self._backend, token)
         # The API takes no cookie, so no link on another site can make it act.
         if _is_api(request) and request.scope["path"] != OPENAPI:
             raise HTTPException(401, "send a valid token, as `Authorization: Bearer TOKEN`")
         session = request.cookies.get(cookie_name(project), "")
-        if holder := access.by_session(known, session, time.time()):
-            return User(request, self._backend, holder, holder.csrf(session))
+        if token := access.by_session(known, session, time.time()):
+            return User(request, self._backend, token, session)
         raise HTTPException(401, "your session has ended" if session else "sign in to go on")
 
     def _limit(self, path: str) -> int:
         if path.startswith("/api/parked/") and path.endswith("/body"):
             return 2 * self._backend.project().settings.limits.max_body  # as shown, it is indented
         return 2 << 20 if path.endswith("/edit") else 1 << 20
+
+
+async def _refuse_if_signed_out(user: User) -> None:
+    if await has_signed_out(user.ctx, access.session_id(user.session)):
+        raise HTTPException(401, "your session has ended")
 
 
 async def _read(request: Request, limit: int) -> bytes:

@@ -1,4 +1,4 @@
-"""One request, once it is known whose it is; and the ways to refuse one."""
+"""Who sent a request, with what an endpoint needs to act for them; and the status of each error."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,9 @@ from gateway.config import Project
 from gateway.core.errors import Conflict, GatewayError, InvalidInput, NotFound, Unreachable
 from gateway.operations.context import OperatorContext
 from gateway.operations.edits import StillFails
+from gateway.operations.status import route_status
 from gateway.store import Database
+from gateway.views import Json
 from gateway.web.access import Token
 from gateway.web.backend import Backend
 
@@ -32,7 +34,11 @@ class User:
     request: Request
     backend: Backend
     token: Token
-    csrf: str  # empty without a session
+    session: str = ""  # the console's cookie; empty for a bearer token
+
+    @property
+    def csrf(self) -> str:
+        return self.session and self.token.csrf(self.session)
 
     @cached_property
     def project(self) -> Project:
@@ -45,6 +51,9 @@ class User:
     @cached_property
     def ctx(self) -> OperatorContext:
         return OperatorContext.of(self.database, self.token.name, self.project)
+
+    async def route_status(self, *names: str) -> list[Json]:
+        return await route_status(self.database, self.backend.broker, self.project, names)
 
     def require_operator(self) -> None:
         if not self.token.operator:

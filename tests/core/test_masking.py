@@ -1,3 +1,4 @@
+import copy
 import json
 from urllib.parse import quote
 
@@ -13,7 +14,7 @@ from gateway.core.unmasking import restore
 
 def masked(body, *paths):
     masker = Masker(paths)
-    return masker.scrub_data(masker.hide(body, masker.paths("body")))
+    return masker.scrub_data(masker.hide(copy.deepcopy(body), masker.paths("body")))
 
 
 @pytest.mark.parametrize(

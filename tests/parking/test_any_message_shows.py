@@ -1,3 +1,5 @@
+import tracemalloc
+
 import msgspec
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -15,6 +17,22 @@ values = st.recursive(
 bodies = st.binary(max_size=30) | values.map(jsontext.dumps)
 
 
+def view_of(envelope, profile):
+    context, response = pack_row(envelope)
+    row = {
+        **dict.fromkeys(("closed_at", "original_body", "erased", "cause", "state", "version")),
+        "id": "x",
+        "seq": 1,
+        "notes": "[]",
+        "profile": msgspec.json.encode(profile),
+        "body": envelope.body,
+        "context": context,
+        "response": response,
+        "properties": envelope.raw_properties,
+    }
+    return Viewer({}, 1 << 20).view(row)
+
+
 @given(bodies, bodies, values, st.sampled_from(["json", "xml", "text", "bytes"]), st.booleans())
 @example(b"[" * 5000 + b"]" * 5000, b"<a>" * 250 + b"</a>" * 250, None, "json", False)
 @example(b"[" * 199 + b"]" * 199, b"9" * 9000, None, "json", True)
@@ -22,19 +40,20 @@ bodies = st.binary(max_size=30) | values.map(jsontext.dumps)
 @example(b'{"a": 1e999999999}', b"\xff\xfe", None, "json", True)
 def test_any_message_can_be_shown_and_searched(body, answer, header, format, sensitive):
     envelope = failed(body, failure(response=Response(400, {}, answer)), headers={"h": header})
-    context, response = pack_row(envelope)
-    profile = Profile(format=format, sensitive=("body.a.*", "headers.h") * sensitive)
-    row = {
-        **dict.fromkeys(("closed_at", "original_body", "erased", "cause", "state", "version")),
-        "id": "x",
-        "seq": 1,
-        "notes": "[]",
-        "profile": msgspec.json.encode(profile),
-        "body": body,
-        "context": context,
-        "response": response,
-        "properties": envelope.raw_properties,
-    }
-    view = Viewer({}, 1 << 20).view(row)
+    view = view_of(envelope, Profile(format=format, sensitive=("body.a.*", "headers.h") * sensitive))
     assert jsontext.loads(jsontext.dumps(view.whole()))["size"] == len(body)
     assert "422" in view.search_text()
+
+
+def test_showing_a_body_holds_one_decoded_copy():
+    def peak(work):
+        tracemalloc.start()
+        try:
+            work()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    body = jsontext.dumps({"card": "4111-1111", "items": [{"sku": f"s{n}", "qty": 1} for n in range(5000)]})
+    envelope, profile = failed(body), Profile(sensitive=("body.card",))
+    assert peak(lambda: view_of(envelope, profile).whole()) < 1.5 * peak(lambda: jsontext.loads(body))

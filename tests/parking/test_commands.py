@@ -106,12 +106,14 @@ def test_move_in_from_a_dead_letter_queue(project, rabbit, target, tmp_path):
 
 
 def test_find_names_what_holds_an_ordered_message(project, rabbit, target):
-    project.route("orders", orders(target, ordering={"key": "body.customer"}))
+    ids = {"business": "body.no", "correlation": "body.email"}
+    project.route("orders", orders(target, ordering={"key": "body.customer"}, ids=ids))
     target.answer(422, 200)
     project.run()
     for no in ("o1", "o2"):
-        rabbit.publish("orders", {"no": no, "customer": 7})
+        rabbit.publish("orders", {"no": no, "customer": 7, "email": "ann@example.com"})
     [held] = wait_until(lambda: [item for item in project.json("find", "o2") if item["state"] == "held"])
+    assert (held["business_id"], held["correlation_id"]) == ("o2", "***")
     project.cli("replay", held["held_by"])
     assert [call.json["no"] for call in target.wait_for(3)] == ["o1", "o1", "o2"]
 

@@ -7,12 +7,15 @@ from decimal import Decimal
 import pytest
 
 from gateway.core import jsontext
+from gateway.core.alerting.incident import Incident
+from gateway.core.alerting.terms import Kind
 from gateway.core.errors import InvalidInput
 from gateway.core.failures import Response
-from gateway.operations import audit_trail, closing, filters, find, parked
-from gateway.runtime import retention
+from gateway.operations import audit_trail, closing, filters, find, incidents, jobs, parked
 from gateway.runtime.journal import Journal
+from gateway.runtime.upkeep import indexing, retention
 from gateway.store import selection
+from gateway.store.incidents import save
 from tests.support.parking import failed, failure, route
 
 EMAIL = "ann@example.com"
@@ -31,8 +34,10 @@ async def test_any_bytes_are_parked_whole_and_shown(park, ctx):
     assert (shown["body"], shown["message_id"]) == ("\\x00\\xff{", "a\\x00\\xff")
     assert shown["last_response"]["body"] == "\\x00\\xff"
     assert await parked.raw(ctx, first) == b"\0\xff{"
-    assert [entry["subject"] for entry in await audit_trail.entries(ctx, action="read_raw")] == [first]
-    assert len(await find.find(ctx, odd)) == len(await find.find(ctx, "9" * 9000)) == 1
+    assert [entry["subject"] for entry in (await audit_trail.entries(ctx, action="read_raw")).items] == [
+        first
+    ]
+    assert len(await find.find(ctx, dict, odd)) == len(await find.find(ctx, dict, "9" * 9000)) == 1
     shown = await parked.show(ctx, second)
     assert shown["body"] == {"big": 2**64, "sum": Decimal("12345678901234567.89"), "nul": "\0"}
     assert shown["priority"] == 7
@@ -132,7 +137,7 @@ async def test_search_finds_only_what_shows(park, listed, ctx, database, monkeyp
         failed({"note": " ".join(f"w{n}x" for n in range(21_000))}),
     ]
     ids = await park(*filler[:25], *special, *filler[25:], sensitive=["body.email"])
-    assert await retention.index(database, 8 << 20, indexed) == min(indexed, 49)
+    assert await indexing.index(database, 8 << 20, indexed) == min(indexed, 49)
 
     found = {
         "d12345": 0,
@@ -167,19 +172,70 @@ async def test_find_tells_the_latest_of_each_message(park, ctx, database):
     journal.record(failed({}, route="other", business_id="o1"), "delivered")
     await journal.flush()
     await park(lost)
-    states = {item["message_id"]: item["state"] for item in await find.find(ctx, "o1")}
+    states = {item["message_id"]: item["state"] for item in await find.find(ctx, dict, "o1")}
     assert states == {"m0": "retrying", "m1": "delivered", "m2": "parked"}
-    assert len(await find.find(ctx, "o1")) == 3
-    assert await find.find(ctx, "o2") == []
+    assert len(await find.find(ctx, dict, "o1")) == 3
+    assert await find.find(ctx, dict, "o2") == []
 
     await database.execute("UPDATE {schema}.journal SET keep_until = 0 WHERE message_id = 'm0'")
     await retention.purge(database, {})
-    assert len(await find.find(ctx, "o1")) == 2
+    assert len(await find.find(ctx, dict, "o1")) == 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "shown"),
+    [
+        ({"ids": {"business": "body.Who.email"}, "sensitive": ["body.who"]}, ("***", "c1")),
+        ({"ids": {"business": "body.who.email"}, "sensitive": ["body.*.card"]}, (EMAIL, "c1")),
+        ({"sensitive": ["properties.correlation_id"]}, (EMAIL, "***")),
+        ({"ids": {"correlation": "headers.session_id"}}, (EMAIL, "***")),
+    ],
+)
+async def test_find_masks_an_id_in_the_journal_as_in_the_store(park, ctx, database, keys, shown):
+    routes = {"orders": route(journal="1h", **keys)}
+    ctx = replace(ctx, sensitive={"orders": routes["orders"].sensitive})
+    sent = {"headers": {"session_id": "c1"}} if "sensitive" not in keys else {}
+    ids = {"business_id": EMAIL, "correlation_id": "c1", "properties": {"correlation_id": "c1"}, **sent}
+    lost, done = (failed({"who": {"email": EMAIL}}, message_id="m1", due_at=1.0, **ids) for _ in range(2))
+    journal = Journal(database, routes)
+    journal.record(lost, "retrying")
+    journal.record(done, "delivered")
+    await journal.flush()
+    await park(lost, **keys)
+    found = await find.find(ctx, lambda: routes, "m1")
+    assert [(it["state"], it["business_id"], it["correlation_id"]) for it in found] == [
+        ("parked", *shown),
+        ("delivered", *shown),
+    ]
+    if "sensitive" in keys:  # and with no file to tell what the ids are read from
+        assert (await find.find(ctx, dict, "m1"))[1]["business_id"] == "***"
+
+
+async def test_every_job_and_incident_is_reached_by_pages(ctx, database):
+    await database.execute(
+        "INSERT INTO {schema}.replay_jobs (actor, selection, canary, ignore_expiry, keep_going, finished_at) "
+        "SELECT 'ann', '', 0, false, false, CASE WHEN n % 3 > 0 THEN now() END FROM generate_series(1, 7) n"
+    )
+    # Three of them began at one moment.
+    states = dict(zip("abcde", ["open", "resolved", "resolved", "resolved", "open"], strict=True))
+    records = [
+        Incident(id, id, Kind.TEST, *[1.1 + (id == "e")] * 3, state, "info") for id, state in states.items()
+    ]
+    async with database.transaction() as connection:
+        await save(database, connection, records)
+
+    for recent, ids in ((jobs.recent, "63 75 42 1"), (incidents.recent, "ea dc b")):
+        pages = [await recent(ctx, limit=2)]
+        while cursor := pages[-1].next_cursor:
+            pages.append(await recent(ctx, limit=2, cursor=cursor))
+        assert ["".join(item["id"] for item in page.items) for page in pages] == ids.split()
+        with pytest.raises(InvalidInput, match="cursor"):
+            await recent(ctx, cursor="1_x")
 
 
 async def test_retention_takes_only_what_is_closed(park, listed, ctx, choose, database):
     kept, old, new = await park(*(failed({"n": n}) for n in range(3)))
-    await retention.index(database, 8 << 20)
+    await indexing.index(database, 8 << 20)
     await closing.discard(ctx, await choose(ids=[old, new]))
     await database.execute("UPDATE {schema}.parked SET closed_at = '2001-01-01' WHERE id <> $1", new)
     await retention.purge(database, {"resolved": 1.0, "discarded": 3600.0})

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import threading
 from dataclasses import replace
 
 import pytest
@@ -12,8 +13,10 @@ from gateway.core.errors import Conflict, InvalidInput
 from gateway.core.failures import Response
 from gateway.operations import audit_trail, closing, dryrun, edits, exports, jobs, parked
 from gateway.pipeline import compile_project
-from gateway.runtime import retention
+from gateway.runtime.upkeep import indexing
 from gateway.store import Database, migrate
+from gateway.views import bodies
+from gateway.views.editing import editable_text
 from tests.support.parking import failed, failure
 
 EMAIL = "ann@example.com"
@@ -40,9 +43,9 @@ async def test_an_edit_is_checked_and_keeps_masked_values_and_the_original(park,
     original = gzip.compress(b'{"no": "o1", "qty": "two", "email": "ann@example.com", "sum": 0.10}')
     envelope = failed(original, properties={"content_encoding": "gzip"}, parts_done=[1])
     [id] = await park(envelope, sensitive=SENSITIVE)
-    await retention.index(ctx.database, 8 << 20)
+    await indexing.index(ctx.database, 8 << 20)
     routes = pipelines()
-    text = edits.editable_text(await parked.show(ctx, id)).replace("o1", "o2")
+    text = editable_text(await parked.show(ctx, id)).replace("o1", "o2")
     with pytest.raises(edits.StillFails, match="qty"):
         await edits.edit(ctx, routes, id, body=text.encode())
 
@@ -66,6 +69,8 @@ async def test_an_edit_is_checked_and_keeps_masked_values_and_the_original(park,
         "not valid": [{"op": "paint", "path": "/qty"}],
         "masked value": [{"op": "move", "from": "/email", "path": "/note"}],
         "does not hold": [{"op": "test", "path": "/email", "value": EMAIL}],
+        "copies more than": [{"op": "add", "path": "/a", "value": ["x" * 100_000]}]
+        + [{"op": "copy", "from": "/a", "path": "/a/0"}] * 60,
     }
     for why, patch in refused.items():
         with pytest.raises(InvalidInput, match=why) as caught:
@@ -80,7 +85,7 @@ async def test_xml_and_broken_bodies_can_be_edited(park, ctx, pipelines):
     xml = "<o><who><n>Ann</n></who><p n='1'><card>1111</card></p><p n='2'><card>2222</card><q>1</q></p></o>"
     id, broken = await park(failed(xml.encode()), failed(b"<o><who>"), **keys)
     routes = pipelines(steps=[], **keys)
-    text = edits.editable_text(await parked.show(ctx, id))
+    text = editable_text(await parked.show(ctx, id))
     text = text.replace('<p n="1"><card>***</card></p>', "").replace("<q>1", "<q>5")
     await edits.edit(ctx, routes, id, body=text.encode())
     saved = await parked.raw(ctx, id, edited=True)
@@ -90,9 +95,39 @@ async def test_xml_and_broken_bodies_can_be_edited(park, ctx, pipelines):
     ] == "<o><who>***</who></o>"
 
 
+async def test_an_edit_of_many_masked_items_is_filled_in_or_refused_at_once(park, ctx, pipelines):
+    async def edit(count, change):
+        body = {"pay": [{"n": n, "card": f"card-{n}"} for n in range(count)]}
+        [id] = await park(failed(body), sensitive=["body.pay.*.card"])
+        edited = change((await parked.show(ctx, id))["body"]["pay"])
+        await edits.edit(ctx, pipelines(), id, body=jsontext.dumps({"pay": edited}))
+        return jsontext.loads(await parked.raw(ctx, id, edited=True))["pay"]
+
+    def add_a_field(items):
+        return [{**item, "new": 1} for item in reversed(items)]
+
+    for count, change in ((100, add_a_field), (5000, lambda items: items[1:])):
+        assert all(item["card"] == f"card-{item['n']}" for item in await edit(count, change))
+    with pytest.raises(InvalidInput, match="more than 1,000 items"):
+        await edit(1001, add_a_field)
+
+
+async def test_no_body_is_masked_on_the_event_loop(park, ctx, choose, listed, pipelines, monkeypatch):
+    id, _ = await park(failed({"qty": "x", "email": EMAIL}), failed({"qty": "y"}), sensitive=SENSITIVE)
+    threads, read = set(), bodies.read
+    monkeypatch.setattr(bodies, "read", lambda *args: threads.add(threading.current_thread()) or read(*args))
+    with pytest.raises(edits.StillFails):
+        await edits.edit(ctx, pipelines(), id, body=b'{"qty": "z", "email": "***"}')
+    await edits.edit(ctx, pipelines(), id, patch=b'[{"op": "add", "path": "/qty", "value": 1}]')
+    report = await dryrun.dry_run(ctx, pipelines(), await jobs.plan(ctx, await choose()))
+    assert (len(report["samples"]), len(report["causes"]), len(await listed(search="qty"))) == (1, 1, 2)
+    assert threads
+    assert threading.current_thread() not in threads
+
+
 async def test_a_dry_run_shows_masked_requests_and_changes_nothing(park, ctx, choose, pipelines, target, sql):
-    bodies = [{"no": "o1", "qty": 1, "email": EMAIL}, {"qty": "x"}, {"qty": "y"}, {"qty": 0}]
-    await park(*map(failed, bodies), failed({}, route="other"), sensitive=SENSITIVE)
+    sent = [{"no": "o1", "qty": 1, "email": EMAIL}, {"qty": "x"}, {"qty": "y"}, {"qty": 0}]
+    await park(*map(failed, sent), failed({}, route="other"), sensitive=SENSITIVE)
     steps = [
         {"validate": "schemas/order.json"},
         {"filter": "body.qty > 0"},
@@ -128,7 +163,7 @@ async def test_erase_leaves_the_record_and_no_trace_of_the_payload(park, ctx, ch
     envelope = failed(body, why, correlation_id=EMAIL, message_id="m1", headers={"h": "zanzibar"})
     id, kept = await park(envelope, failed({}), sensitive=SENSITIVE)
     await edits.edit(ctx, pipelines(), id, patch=b'[{"op": "add", "path": "/qty", "value": 1}]')
-    await retention.index(ctx.database, 8 << 20)
+    await indexing.index(ctx.database, 8 << 20)
 
     assert await closing.erase(ctx, await choose(search="zanzibar"), "on request") == {
         "erased": 1,
@@ -140,7 +175,10 @@ async def test_erase_leaves_the_record_and_no_trace_of_the_payload(park, ctx, ch
     assert EMAIL not in stored
     shown = await parked.show(ctx, id)
     assert (shown["state"], shown["body"], shown["message_id"]) == ("discarded", None, "m1")
-    assert [entry["action"] for entry in await audit_trail.entries(ctx, subject=id)] == ["erase", "edit"]
+    assert [entry["action"] for entry in (await audit_trail.entries(ctx, subject=id)).items] == [
+        "erase",
+        "edit",
+    ]
     with pytest.raises(Conflict):
         await parked.raw(ctx, id)
     assert await closing.discard(ctx, await choose(ids=[id, kept])) == {"discarded": 1, "skipped": 1}
@@ -172,7 +210,7 @@ async def test_an_export_round_trips_and_a_damaged_line_is_named(park, ctx, choo
         assert there["history"].pop()["action"] == "import"
         assert {**here, "closed_at": 0, "version": 0} == {**there, "closed_at": 0, "version": 0}
         assert await parked.raw(ctx, id) == await parked.raw(other, id)
-    assert (await audit_trail.entries(ctx, action="export", subject=ids[1]))[0]["detail"]["count"] == 4
+    assert (await audit_trail.entries(ctx, action="export", subject=ids[1])).items[0]["detail"]["count"] == 4
     await other.database.close()
 
 

@@ -101,7 +101,7 @@ async def test_each_message_gets_one_try_and_a_held_one_spends_nothing(fill, wor
     shown = [await parked.show(ctx, id) for id in ids]
     assert [(each["state"], each["attempts"]) for each in shown[1:3]] == [("parked", 2), ("resolved", 2)]
     assert (shown[1]["code"], shown[2]["history"][-1]["actor"]) == ("503", "ann")
-    assert [cause["code"] for cause in await jobs.failures(ctx, job["id"])] == ["503"]
+    assert [cause["code"] for cause in (await jobs.show(ctx, job["id"]))["causes"]] == ["503"]
     assert await ended(await start({"ids": ids[:1]})) == ("done", 0, 0, 1)
 
 
@@ -111,7 +111,7 @@ async def test_overlapping_jobs_on_two_workers_send_each_message_once(fill, work
     workers = [worker(), worker()]
     assert sum([(await ended(job))[1] for job in made]) == 1200
     assert sorted(workers[0].tried + workers[1].tried) == list(range(1200))
-    assert all(job["succeeded"] for job in await jobs.recent(ctx))
+    assert all(job["succeeded"] for job in (await jobs.recent(ctx)).items)
 
 
 async def test_a_canary_or_mass_failure_stops_the_job(fill, worker, start, ended, listed):

@@ -1,9 +1,7 @@
 """Tokens, sessions and forms."""
 
-import http.client
 import re
 import signal
-from urllib.parse import urlencode
 
 import pytest
 
@@ -11,23 +9,7 @@ from gateway.config import ProjectInvalid, load_project
 from gateway.core.errors import InvalidInput
 from gateway.web import access
 from tests.support import wait_until
-
-
-def sign_in(gateway, token, then="/", headers=None):
-    """The answer's headers, without following it."""
-    connection = http.client.HTTPConnection("127.0.0.1", gateway.port, timeout=30)
-    connection.request("GET", f"/login?{urlencode({'token': token, 'then': then})}", headers=headers or {})
-    headers = connection.getresponse().headers
-    connection.close()
-    return headers
-
-
-def session(gateway, token):
-    return {"Cookie": sign_in(gateway, token)["Set-Cookie"].partition(";")[0]}
-
-
-def csrf(gateway, cookie):
-    return re.search(r'name="csrf" value="(\w+)"', gateway.get("/", cookie).text)[1]
+from tests.web.sessions import csrf, session, sign_in
 
 
 def test_who_gets_in(shop, project):
@@ -79,6 +61,11 @@ def test_who_gets_in(shop, project):
     assert pause(cookie, csrf(one, cookie)) == 200
     assert api.get("/routes/orders")["reason"] == "paused by on-call"
 
+    copied = session(one, token)
+    assert one.request("POST", "/logout", f"csrf={csrf(one, copied)}", copied).status == 200
+    assert [it.get("/", copied).status for it in (one, other)] == [401, 401]
+    assert one.get("/", cookie).status == 200
+
     shop.configure(["support"])
     one.signal(signal.SIGHUP)
     wait_until(lambda: one.get("/", cookie).status == 401)
@@ -95,12 +82,12 @@ def test_who_gets_in(shop, project):
 
 
 def test_a_session_ends_on_time_and_cannot_be_lengthened():
-    holder = access.Token("on-call", True, "0123456789abcdef")
-    opened = holder.open_session(until=1000)
-    assert access.by_session([holder], opened, now=999) is holder
-    assert access.by_session([holder], opened, now=1000) is None
+    token = access.Token("on-call", True, "0123456789abcdef")
+    opened = token.open_session(until=1000)
+    assert access.by_session([token], opened, now=999) is token
+    assert access.by_session([token], opened, now=1000) is None
     for wrong in (f"9{opened}", "", "..", "x.y.\udcff"):
-        assert access.by_session([holder], wrong, now=0) is None
+        assert access.by_session([token], wrong, now=0) is None
 
 
 @pytest.mark.parametrize(

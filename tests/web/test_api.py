@@ -4,6 +4,7 @@ import json
 from decimal import Decimal
 
 from tests.support import wait_until
+from tests.web.sessions import csrf, session
 
 EXACT = {"total": Decimal("12345678901234567.89"), "serial": 2**64}
 
@@ -63,7 +64,9 @@ def test_a_recovery(shop, project, target):
     assert api.post("/parked/erase", {"message_id": "m-R1"})["erased"] == 1
     slow = api.post("/jobs", {"state": "parked", "rate": "1/h"}, 202)
     assert api.post(f"/jobs/{slow['id']}/cancel")["why"] == "cancelled by on-call"
-    assert [job["total"] for job in api.get("/jobs")["items"]] == [5, 1, 7]
+    newer = api.get("/jobs?limit=2")
+    older = api.get(f"/jobs?cursor={newer['next_cursor']}")
+    assert [job["total"] for job in newer["items"] + older["items"]] == [5, 1, 7]
 
     assert api.post("/routes/orders/pause", {"reason": "stocktaking"})["state"] == "paused"
     [route], [status] = api.get("/routes")["items"], project.json("status")
@@ -101,6 +104,7 @@ def test_bad_input_is_named_and_a_lost_store_is_a_503(shop, project, proxy, data
         ("GET", "/parked?since=yesterday", None, 400, "yesterday"),
         ("GET", "/parked?limit=many", None, 400, "limit"),
         ("GET", "/parked?cursor=x", None, 400, "cursor"),
+        ("GET", "/incidents?cursor=x", None, 400, "cursor"),
         ("GET", "/parked/no%00such", None, 404, "such"),
         ("GET", "/jobs/99999999999999999999", None, 404, "job"),
         ("GET", "/routes/order", None, 404, "did you mean `orders`"),
@@ -134,11 +138,17 @@ def test_bad_input_is_named_and_a_lost_store_is_a_503(shop, project, proxy, data
         assert gateway.get(asked, api.headers).status in (400, 404)
     assert api.get("/parked/count") == {"count": 1}
 
+    cookie = session(gateway, shop.tokens["support"])
+    proof = csrf(gateway, cookie)
     store.refuse()
     store.reset()
     assert "PostgreSQL" in api.get("/parked", 503)["error"]
     page = gateway.get("/", api.headers)
     assert (page.status, "PostgreSQL" in page.text, "orders" in page.text) == (503, True, True)
+    assert gateway.get("/", cookie).status == 503
+    left = gateway.request("POST", "/logout", f"csrf={proof}", cookie)
+    assert (left.status, "change the token" in left.text) == (503, True)
+    assert "Max-Age=0" in left.headers["Set-Cookie"]
     store.heal()
     assert api.get("/parked/count") == {"count": 1}
 

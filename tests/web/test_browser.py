@@ -123,7 +123,7 @@ def test_keys_bulk_changes_and_a_phone(page, shop, project):
     press(page, "Pause orders")
     expect(page.locator("tbody .pill")).to_have_text("Paused")
     press(page, "Resume orders")
-    expect(page.get_by_text("Resumed orders")).to_be_visible()
+    expect(page.get_by_text("orders is resumed")).to_be_visible()
     page.wait_for_load_state()
     page.keyboard.type("gp")
     heading(page).to_have_text("Parked messages")

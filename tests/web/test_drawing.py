@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from gateway.core import jsontext
 from gateway.views import iso
-from gateway.web.console.bodies import MOST_LINES, listing
 from gateway.web.console.charts import chart
 from gateway.web.console.diff import changes
+from gateway.web.console.listing import MOST_LINES, listing
 
 leaves = (
     st.none() | st.booleans() | st.integers() | st.text() | st.decimals(allow_nan=False, allow_infinity=False)

@@ -5,6 +5,7 @@ from typing import Any
 from starlette.responses import Response
 
 from gateway.core import jsontext
+from gateway.operations.paging import Page
 from gateway.views import Json
 
 
@@ -16,5 +17,5 @@ def items(found: list[Json]) -> Response:
     return answer({"items": found})
 
 
-def page(found: list[Json], next_cursor: str | None) -> Response:
-    return answer({"items": found, "next_cursor": next_cursor})
+def page(found: Page) -> Response:
+    return answer(found._asdict())

@@ -1,21 +1,22 @@
 """Replay jobs, and dry runs."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
 
 from gateway.operations import dryrun, filters, jobs
-from gateway.web import lookups
 from gateway.web.api import schemas
-from gateway.web.api.answers import answer, items
-from gateway.web.inputs import DryRun, Replay
+from gateway.web.api.answers import answer, page
+from gateway.web.inputs import DryRun, Paged, Replay
 from gateway.web.user import Anyone, Operator
 
 router = APIRouter(prefix="/jobs", tags=["replay jobs"])
 
 
-@router.get("", response_model=schemas.Items[schemas.Job])
-async def list_jobs(user: Anyone, limit: int = 50) -> Response:
+@router.get("", response_model=schemas.Page[schemas.Job])
+async def list_jobs(user: Anyone, asked: Annotated[Paged, Query()]) -> Response:
     """Unfinished jobs first, then the newest."""
-    return items(await jobs.recent(user.ctx, limit))
+    return page(await jobs.recent(user.ctx, asked.limit, asked.cursor))
 
 
 @router.post("", status_code=202, response_model=schemas.StartedJob)
@@ -25,7 +26,7 @@ async def start_replay(user: Operator, asked: Replay) -> Response:
     plan = await jobs.plan(user.ctx, await filters.select(user.ctx, asked.filter()))
     asked.check_count(plan.count)
     job = await jobs.start(user.ctx, plan, **asked.options())
-    response = answer({**await lookups.job(user, job["id"]), "left_out": plan.left_out}, 202)
+    response = answer({**await jobs.show(user.ctx, job["id"]), "left_out": plan.left_out}, 202)
     response.headers["Location"] = f"/api/jobs/{job['id']}"
     return response
 
@@ -43,7 +44,7 @@ async def dry_run(user: Operator, asked: DryRun) -> Response:
 @router.get("/{id}", response_model=schemas.WholeJob)
 async def show_job(user: Anyone, id: str) -> Response:
     """A job's progress, and why its messages failed."""
-    return answer(await lookups.job(user, id))
+    return answer(await jobs.show(user.ctx, id))
 
 
 @router.post("/{id}/cancel", response_model=schemas.Job)

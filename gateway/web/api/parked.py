@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
-from gateway.operations import closing, edits, filters, find, parked
+from gateway.operations import audit_trail, closing, edits, filters, find, parked
 from gateway.operations.filters import Chosen
-from gateway.web import lookups
+from gateway.web import downloads
 from gateway.web.api import schemas
 from gateway.web.api.answers import answer, items, page
-from gateway.web.inputs import AuditQuery, Closing, Edit, Export, Filters, Paging
+from gateway.web.inputs import AuditQuery, Closing, Edit, Export, Filters, ParkedQuery
 from gateway.web.user import Anyone, Operator, User
 
 router = APIRouter(tags=["parked messages"])
@@ -23,10 +23,10 @@ def _takes(content: dict[str, Any]) -> dict[str, Any]:
 
 
 @router.get("/parked", response_model=schemas.Page[schemas.Summary])
-async def list_parked(user: Anyone, asked: Annotated[Paging, Query()]) -> Response:
+async def list_parked(user: Anyone, asked: Annotated[ParkedQuery, Query()]) -> Response:
     """A page of messages, without bodies. Ask again with `cursor` until `next_cursor` is null."""
     chosen = await filters.select(user.ctx, asked.filter())
-    return page(*await parked.page(user.ctx, chosen, asked.cursor, newest_first=asked.order == "newest"))
+    return page(await parked.page(user.ctx, chosen, asked.cursor, newest_first=asked.order == "newest"))
 
 
 @router.get("/parked/count", response_model=schemas.Counted)
@@ -48,7 +48,7 @@ async def list_causes(user: Anyone, asked: Annotated[Filters, Query()]) -> Respo
 )
 async def export_parked(user: Operator, asked: Annotated[Export, Query()]) -> Response:
     """A file for `gateway parked import`, or a report. Operators only; audited."""
-    return await lookups.export_file(user, asked)
+    return await downloads.export_file(user, asked)
 
 
 async def _to_close(user: User, asked: Closing) -> Chosen:
@@ -84,7 +84,7 @@ async def show_message(user: Anyone, id: str) -> Response:
 )
 async def read_raw(user: Operator, id: str, edited: bool = False) -> Response:
     """The producer's bytes, unmasked; with `edited`, those that a replay takes. Operators only; audited."""
-    return await lookups.raw_file(user, id, edited)
+    return await downloads.raw_file(user, id, edited)
 
 
 @router.put("/parked/{id}/body", response_model=schemas.Message, openapi_extra=_takes({"*/*": _BYTES}))
@@ -111,10 +111,10 @@ async def patch_body(user: Operator, id: str, asked: Annotated[Edit, Query()]) -
 @router.get("/find", response_model=schemas.Items[schemas.Sighting])
 async def find_id(user: Anyone, id: str) -> Response:
     """Where a business, message or correlation id is, or what became of it."""
-    return items(await find.find(user.ctx, id))
+    return items(await find.find(user.ctx, lambda: user.project.routes, id))
 
 
 @router.get("/audit", response_model=schemas.Page[schemas.AuditEntry])
 async def list_audit(user: Anyone, asked: Annotated[AuditQuery, Query()]) -> Response:
     """Who did what, the newest first."""
-    return page(*await lookups.audit_page(user, asked))
+    return page(await audit_trail.entries(user.ctx, **asked.options()))

@@ -5,7 +5,6 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from gateway.operations import pausing, status
-from gateway.web import lookups
 from gateway.web.api import schemas
 from gateway.web.api.answers import answer, items
 from gateway.web.inputs import Pause, Resume
@@ -17,13 +16,14 @@ router = APIRouter(prefix="/routes", tags=["routes"])
 @router.get("", response_model=schemas.Items[schemas.Route])
 async def list_routes(user: Anyone) -> Response:
     """The figures of `gateway status`, for all workers."""
-    return items(await lookups.routes(user))
+    return items(await user.route_status())
 
 
 @router.get("/{name}", response_model=schemas.Route)
 async def show_route(user: Anyone, name: str) -> Response:
     """One route's state and figures."""
-    return answer(await lookups.route(user, name))
+    [route] = await user.route_status(name)
+    return answer(route)
 
 
 @router.get("/{name}/history", response_model=schemas.Items[schemas.Point])
@@ -31,7 +31,7 @@ async def route_history(
     user: Anyone, name: str, seconds: Annotated[int, Query(ge=1, le=3600)] = 3600
 ) -> Response:
     """A point about every ten seconds."""
-    await lookups.route(user, name)
+    await user.route_status(name)  # 404 if there is none
     return items((await status.route_history(user.database, seconds)).get(name, []))
 
 
@@ -39,7 +39,7 @@ async def route_history(
 async def pause_route(user: Operator, name: str, asked: Pause | None = None) -> Response:
     """For all workers, until it is resumed. Calls under way are finished."""
     reason = asked.reason if asked else ""
-    await pausing.pause_route(user.database, user.token.name, name, reason, user.project.routes)
+    await pausing.pause_route(user.ctx, name, reason)
     return await show_route(user, name)
 
 
@@ -47,5 +47,5 @@ async def pause_route(user: Operator, name: str, asked: Pause | None = None) -> 
 async def resume_route(user: Operator, name: str, asked: Resume | None = None) -> Response:
     """Workers follow within moments, so the answer may still say `paused`."""
     batch = asked.batch if asked else None
-    await pausing.resume_route(user.database, user.token.name, name, batch, user.project.routes)
+    await pausing.resume_route(user.ctx, name, batch)
     return await show_route(user, name)

@@ -12,26 +12,25 @@ router = APIRouter(prefix="/incidents")
 
 
 @router.get("")
-async def recent(user: Anyone) -> Response:
-    return await page(
-        user, "incidents.html", incidents=await incidents.list_incidents(user.database, "all", 100)
-    )
+async def recent(user: Anyone, cursor: str | None = None) -> Response:
+    found, older = await incidents.recent(user.ctx, "all", 100, cursor)
+    return await page(user, "incidents.html", incidents=found, cursor=cursor, older=older)
 
 
 @router.get("/{id}")
 async def show(user: Anyone, id: str) -> Response:
-    return await page(user, "incident.html", incident=await incidents.show(user.database, id))
+    return await page(user, "incident.html", incident=await incidents.show(user.ctx, id))
 
 
 @router.post("/{id}/acknowledge")
 async def acknowledge(user: Operator, id: str) -> Response:
-    incident = await incidents.acknowledge(user.database, id, user.token.name)
+    incident = await incidents.acknowledge(user.ctx, id)
     return go_to(f"/incidents/{incident['id']}", "acknowledged; no reminder or escalation follows")
 
 
 @router.post("/{id}/silence")
 async def silence(user: Operator, id: str) -> Response:
     seconds = Silence.from_form(form_of(user.request)).duration
-    incident = await incidents.silence(user.database, id, user.token.name, seconds)
+    incident = await incidents.silence(user.ctx, id, seconds)
     notice = f"silenced for {span(seconds)}" if seconds else "the silence has ended"
     return go_to(f"/incidents/{incident['id']}", notice)

@@ -3,7 +3,6 @@
 from fastapi import APIRouter, Response
 
 from gateway.operations import jobs
-from gateway.web import lookups
 from gateway.web.console.pages import go_to, page
 from gateway.web.user import Anyone, Operator
 
@@ -11,13 +10,14 @@ router = APIRouter(prefix="/jobs")
 
 
 @router.get("")
-async def recent(user: Anyone) -> Response:
-    return await page(user, "jobs.html", jobs=await jobs.recent(user.ctx))
+async def recent(user: Anyone, cursor: str | None = None) -> Response:
+    found, older = await jobs.recent(user.ctx, cursor=cursor)
+    return await page(user, "jobs.html", jobs=found, cursor=cursor, older=older)
 
 
 @router.get("/{id}")
 async def show(user: Anyone, id: str) -> Response:
-    return await page(user, "job.html", job=await lookups.job(user, id))
+    return await page(user, "job.html", job=await jobs.show(user.ctx, id))
 
 
 @router.post("/{id}/cancel")

@@ -1,14 +1,16 @@
 """One parked message, and editing it."""
 
-import asyncio
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Response
 
 from gateway.core.errors import Conflict, InvalidInput
 from gateway.operations import edits, parked
+from gateway.operations.off_loop import off_loop
 from gateway.views import Json
-from gateway.web import lookups
+from gateway.views.editing import editable_text
+from gateway.web import downloads
 from gateway.web.console.diff import changes
 from gateway.web.console.pages import form_of, go_to, page
 from gateway.web.inputs import Edit
@@ -33,14 +35,14 @@ async def show(user: Anyone, id: str) -> Response:
 
 @router.post("/raw")
 async def raw(user: Operator, id: str) -> Response:
-    return await lookups.raw_file(user, id)
+    return await downloads.raw_file(user, id)
 
 
 async def _editor(user: User, id: str, text: str | None, status: int = 200, **values: Any) -> Response:
     message = await parked.show(user.ctx, id)
     if message["state"] != "parked":
         raise Conflict(f"`{message['id']}` is {message['state']}, and only a parked message can be edited")
-    stored = edits.editable_text(message)
+    stored = await off_loop(partial(editable_text, message))
     if len(stored.encode()) > _LARGEST_EDIT:
         raise InvalidInput(f"the body is too large to edit here; use `gateway parked edit {message['id']}`")
     text = stored if text is None else text
@@ -52,7 +54,7 @@ async def _editor(user: User, id: str, text: str | None, status: int = 200, **va
         message=message,
         fields=[] if _edited_since_tried(message) else message["fields"],
         text=text,
-        changes=await asyncio.to_thread(changes, stored, text),
+        changes=await off_loop(partial(changes, stored, text)),
         **values,
     )
 
@@ -71,7 +73,7 @@ async def edit(user: Operator, id: str) -> Response:
         return await _editor(user, id, text, **kept)
     before = await parked.show(user.ctx, id)
     # A browser sends every line's end as CR LF, whatever it was given.
-    if "\r\n" not in edits.editable_text(before):
+    if "\r\n" not in await off_loop(partial(editable_text, before)):
         text = text.replace("\r\n", "\n")
     try:
         after = await edits.edit(

@@ -12,9 +12,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from gateway.operations import filters, incidents
+from gateway.operations.wording import counted, no_worker
 from gateway.web import access
-from gateway.web.console import bodies, charts, wording
-from gateway.web.console.next_steps import next_step
+from gateway.web.console import charts, wording
+from gateway.web.console.listing import listing
 from gateway.web.console.static_files import static_url
 from gateway.web.inputs import Filters
 from gateway.web.user import User
@@ -32,13 +33,18 @@ _templates = jinja2.Environment(
 _templates.filters.update(
     (function.__name__, function)
     for function in (
-        *(wording.ago, wording.clock, wording.counted, wording.label, wording.number, wording.percent),
+        *(wording.ago, wording.clock, counted, wording.label, wording.number, wording.percent),
         *(wording.sentence, wording.short_number, wording.span, wording.tone),
     )
 )
 _templates.tests["ahead"] = wording.is_ahead
 _templates.globals.update(
-    link=wording.link, static=static_url, chart=charts.chart, listing=bodies.listing, next_step=next_step
+    link=wording.link,
+    static=static_url,
+    chart=charts.chart,
+    listing=listing,
+    next_step=wording.next_step,
+    no_worker=no_worker,
 )
 
 
@@ -48,7 +54,7 @@ async def _render(request: Request, template: str, status: int, values: dict[str
     notice = "" if "x-refresh" in request.headers else unquote(request.cookies.get(_NOTICE, ""))
     frame = {
         "project": request.state.backend.project().settings.namespace,
-        "holder": user and user.token.name,
+        "signed_in_as": user and user.token.name,
         "operator": bool(user and user.token.operator),
         "csrf": user.csrf if user else "",
         "here": f"{request.url.path}?{request.url.query}".removesuffix("?"),
@@ -67,7 +73,7 @@ async def _render(request: Request, template: str, status: int, values: dict[str
 async def page(user: User, template: str, status: int = 200, /, **values: Any) -> Response:
     badges = {
         "parked": await filters.count(user.ctx, await filters.select(user.ctx, filters.Filter())),
-        "incidents": len(await incidents.list_incidents(user.database, "open", 100)),
+        "incidents": len((await incidents.recent(user.ctx, "open", 100)).items),
     }
     return await _render(user.request, template, status, {"badges": badges, **values})
 

@@ -1,5 +1,6 @@
 """Looking through the parking store: causes, the list, finding an id, and the audit trail."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,8 +8,8 @@ from fastapi import APIRouter, Response
 
 from gateway.core.errors import InvalidInput
 from gateway.core.failures import Category
-from gateway.operations import filters, find, parked
-from gateway.web import lookups
+from gateway.operations import audit_trail, filters, find, parked
+from gateway.web import downloads
 from gateway.web.console.pages import filter_values, form_of, page
 from gateway.web.inputs import AuditQuery, Export, Filters
 from gateway.web.user import Anyone, Operator, User, status_of
@@ -19,7 +20,9 @@ _MOST_CAUSES = 100
 _MOST_COUNTED = 500  # of a search, which has to read each message that it counts
 
 
-async def _filtered_page(user: User, template: str, asked: Filters, found: Any) -> Response:
+async def _filtered_page(
+    user: User, template: str, asked: Filters, found: Callable[[filters.Chosen], Awaitable[dict[str, Any]]]
+) -> Response:
     """A wrong filter is said above the form that holds it."""
     status, values = 200, {}
     try:
@@ -54,20 +57,20 @@ async def messages(user: Anyone, cursor: str | None = None) -> Response:
 
 @router.post("/export")
 async def export(user: Operator) -> Response:
-    return await lookups.export_file(user, Export.from_form(form_of(user.request)))
+    return await downloads.export_file(user, Export.from_form(form_of(user.request)))
 
 
 @router.get("/find")
 async def find_id(user: Anyone, id: str = "") -> Response:
     id = id.strip()
     unjournalled = [name for name, route in user.project.routes.items() if not route.journal]
-    found = await find.find(user.ctx, id) if id else []
+    found = await find.find(user.ctx, lambda: user.project.routes, id) if id else []
     return await page(user, "find.html", wanted=id, found=found, unjournalled=unjournalled)
 
 
 @router.get("/audit")
 async def audit(user: Anyone) -> Response:
     asked = AuditQuery.from_form(form_of(user.request))
-    entries, older = await lookups.audit_page(user, asked)
+    entries, older = await audit_trail.entries(user.ctx, **asked.options())
     chosen = asked.model_dump(exclude_unset=True, exclude={"cursor"})
     return await page(user, "audit.html", entries=entries, older=older, cursor=asked.cursor, chosen=chosen)

@@ -4,9 +4,9 @@ from fastapi import APIRouter, Response
 
 from gateway.core.alerting.terms import rank
 from gateway.operations import filters, incidents, parked, pausing, status
-from gateway.web import lookups
+from gateway.operations.wording import resumed
 from gateway.web.console.pages import form_of, go_to, page
-from gateway.web.console.wording import counted, tone
+from gateway.web.console.wording import tone
 from gateway.web.inputs import Pause, Resume
 from gateway.web.user import Anyone, Operator
 
@@ -18,8 +18,8 @@ _TROUBLE_FIRST = {"bad": 0, "warn": 1}
 @router.get("/")
 @router.get("/routes")
 async def overview(user: Anyone) -> Response:
-    routes = await lookups.routes(user)
-    opened = await incidents.list_incidents(user.database, "open")
+    routes = await user.route_status()
+    opened = (await incidents.recent(user.ctx, "open")).items
     return await page(
         user,
         "routes.html",
@@ -32,14 +32,13 @@ async def overview(user: Anyone) -> Response:
 
 @router.get("/routes/{name}")
 async def one_route(user: Anyone, name: str) -> Response:
-    route = await lookups.route(user, name)
+    [route] = await user.route_status(name)
     causes = []
     if route["parked"]:
         chosen = await filters.select(user.ctx, filters.Filter(route=[name], limit=5))
         causes = await parked.groups(user.ctx, chosen)
     history = await status.route_history(user.database)
-    opened = await incidents.list_incidents(user.database, "open") if route["incidents"] else []
-    opened = [incident for incident in opened if name in incident["routes"]]
+    opened = [await incidents.show(user.ctx, id) for id in route["incidents"]]
     return await page(
         user, "route.html", route=route, points=history.get(name, []), causes=causes, incidents=opened
     )
@@ -49,7 +48,7 @@ async def one_route(user: Anyone, name: str) -> Response:
 async def pause(user: Operator, name: str) -> Response:
     form = form_of(user.request)
     reason = Pause.from_form(form).reason
-    await pausing.pause_route(user.database, user.token.name, name, reason, user.project.routes)
+    await pausing.pause_route(user.ctx, name, reason)
     return go_to(form.get("then", "/"), f"paused `{name}`; its messages wait in RabbitMQ")
 
 
@@ -57,8 +56,5 @@ async def pause(user: Operator, name: str) -> Response:
 async def resume(user: Operator, name: str) -> Response:
     form = form_of(user.request)
     batch = Resume.from_form(form).batch
-    was = await pausing.resume_route(user.database, user.token.name, name, batch, user.project.routes)
-    notice = f"resumed `{name}`" if was else f"`{name}` was not paused"
-    if batch:
-        notice = f"`{name}` lets {counted(batch)} through, and stays paused"
-    return go_to(form.get("then", "/"), notice)
+    was_paused = await pausing.resume_route(user.ctx, name, batch)
+    return go_to(form.get("then", "/"), resumed(name, batch, was_paused))

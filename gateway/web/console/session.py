@@ -4,6 +4,8 @@ import time
 
 from fastapi import APIRouter, Request, Response
 
+from gateway.core.errors import StoreUnreachable
+from gateway.operations.audit_trail import record_sign_out
 from gateway.web import access
 from gateway.web.console.pages import form_of, go_to, login_page
 from gateway.web.user import Anyone, cookie_name
@@ -18,12 +20,12 @@ async def login(request: Request) -> Response:
     api, then = project.settings.api, form.get("then", "/")
     if "token" not in form:
         return await login_page(request, 200, None, then)
-    if (holder := access.by_secret(access.tokens(api), form["token"])) is None:
+    if (token := access.by_secret(access.tokens(api), form["token"])) is None:
         return await login_page(request, 401, "that token is not one of this gateway's", then)
     response = go_to(then)
     response.set_cookie(
         cookie_name(project),
-        holder.open_session(time.time() + api.session),
+        token.open_session(time.time() + api.session),
         max_age=int(api.session),
         httponly=True,
         samesite="lax",  # with `strict`, an alert's link would open signed out
@@ -35,5 +37,14 @@ async def login(request: Request) -> Response:
 @router.post("/logout")
 async def logout(user: Anyone) -> Response:
     response = go_to("/login")
+    try:
+        if user.session:
+            await record_sign_out(user.ctx, access.session_id(user.session))
+    except StoreUnreachable:
+        said = (
+            "this browser is signed out, but PostgreSQL does not answer, so a copy of its cookie would still "
+            "get in. If there may be one, change the token"
+        )
+        response = await login_page(user.request, 503, said, "/")
     response.delete_cookie(cookie_name(user.project))
     return response

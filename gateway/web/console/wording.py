@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 from markupsafe import Markup, escape
 
 from gateway.core.alerting.terms import duration
+from gateway.core.failures import Category
 
 NOTHING = "–"
 _TONES = {
@@ -18,6 +19,17 @@ _TONES = {
     "busy": "replaying running preparing info",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
+_NEXT_STEPS = {
+    "dry-run": (Category.VALIDATION, Category.TRANSFORM, Category.INTERNAL),
+    "inspect": (Category.MALFORMED, Category.REJECTED, Category.CONFLICT, Category.CRASH_LOOP),
+    "review": (Category.UNKNOWN_OUTCOME,),
+    "discard": (Category.EXPIRED,),
+}
+
+
+def next_step(category: str) -> str:
+    """The button that begins what `core.advice` recommends."""
+    return next((step for step, categories in _NEXT_STEPS.items() if category in categories), "replay")
 
 
 def tone(state: str) -> str:
@@ -47,10 +59,6 @@ def short_number(value: int) -> str:
     return (
         f"{value / 1e6:.1f}M" if value >= 10**6 else f"{value // 1000}k" if value >= 10**4 else f"{value:,}"
     )
-
-
-def counted(count: int, noun: str = "message") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def percent(share: float) -> str:

@@ -6,9 +6,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from gateway.core import jsontext
-from gateway.core.masking import MASK
-from gateway.views import Json
-from gateway.views import bodies as stored
+from gateway.core.masking import MASK, local_name
+from gateway.views import Json, bodies
 
 MOST_LINES = 1500
 _LONGEST = 2000
@@ -62,13 +61,9 @@ def _json(
     yield Line(depth, [("", ("}" if named else "]") + comma)])
 
 
-def _local(name: str) -> str:
-    return name.rpartition("}")[2]
-
-
 def _xml(element: Any, path: str, depth: int, required: Sequence[str]) -> Iterator[Line]:
-    tag = ":".join(filter(None, (element.prefix, _local(element.tag))))
-    attributes = {_local(name): value for name, value in element.items()}
+    tag = ":".join(filter(None, (element.prefix, local_name(element.tag))))
+    attributes = {local_name(name): value for name, value in element.items()}
     pieces: list[Piece] = [("key", f"<{tag}")]
     for name, value in islice(attributes.items(), 100):
         pieces += [("", f" {name}="), _literal(value)]
@@ -78,14 +73,14 @@ def _xml(element: Any, path: str, depth: int, required: Sequence[str]) -> Iterat
     ]
     children: dict[str, list[Any]] = {}
     for child in element.iterchildren("*"):
-        children.setdefault(_local(child.tag), []).append(child)
+        children.setdefault(local_name(child.tag), []).append(child)
     absent = list(_absent(path, depth + 1, {*children, *(f"@{name}" for name in attributes)}, required))
     if not children and not absent:
         yield Line(depth, [*pieces, ("key", f"</{tag}>")], path)
         return
     yield Line(depth, pieces, path)
     for child in element.iterchildren("*"):
-        alike = children[name := _local(child.tag)]
+        alike = children[name := local_name(child.tag)]
         index = f".{alike.index(child)}" if len(alike) > 1 else ""
         yield from _xml(child, f"{path}.{name}{index}", depth + 1, required)
         if tail := (child.tail or "").strip():
@@ -98,9 +93,9 @@ def listing(value: Any, format: str = "any", fields: Sequence[Json] = ()) -> Lis
     """`fields` are a parked message's: each has a `path` and a `rule`."""
     required = [it["path"] for it in fields if it["rule"] == "required"]
     if format == "xml":
-        format, root, _ = stored.read(data := value.encode(), b"\0\0", "xml", len(data))
+        format, root, _ = bodies.read(data := value.encode(), "xml", len(data))
     if format == "xml":
-        source = _xml(root, f"body.{_local(root.tag)}", 0, required)
+        source = _xml(root, f"body.{local_name(root.tag)}", 0, required)
     elif format == "json" or not isinstance(value, str):
         source = _json(value, "body", 0, [], "", required)
     else:
