@@ -37,8 +37,10 @@ def salvage(data: Keys, root: Path) -> Route | None:
         key, within = str(location[0]), location[1:]
         if key == "from" and within and within[0] != "queue" and within[0] in data["from"]:
             del data["from"][within[0]]
+        elif key == "steps" and within[1:2] in (("filter",), ("validate",)):
+            del data["steps"][within[0]]
         elif key == "steps":
-            # What follows a broken step may rely on it.
+            # What follows any other broken step may rely on the body or the name that it gives.
             data["steps"] = data["steps"][: within[0]] if within else []
             data["to"] = stand_ins["to"]
             data.pop("classify", None)

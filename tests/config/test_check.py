@@ -115,6 +115,11 @@ retyr: {}""")
     ]
 
 
+def test_a_broken_filter_hides_no_later_problem(folder):
+    folder.route("steps:\n  - filter: body.a ===\n  - python: nohooks:run\n  - transform: '{{ bdy }}'")
+    assert [problem.line for problem in folder.problems()] == [2, 3, 4]
+
+
 def test_warnings_fail_only_a_strict_check(folder):
     folder.route("criticality: critical")
     arguments = ["check", "--project", str(folder.path)]

@@ -16,8 +16,8 @@ HTTP = {"http": {"url": "http://erp.invalid/orders", "idempotent": True}}
 
 
 class Compiled:
-    def __init__(self, project):
-        self.stubs = StubClients(Case(name="any", message={}, expect={}), project.path)
+    def __init__(self, project, responses):
+        self.stubs = StubClients(Case(name="any", message={}, expect={}, responses=responses), project.path)
         self.pipeline = compile_project(load_project(project.path), self.stubs)["orders"]
 
     def message(self, body, headers=None, **properties):
@@ -46,10 +46,10 @@ class Compiled:
 
 @pytest.fixture
 def route(offline_project):
-    def compile_route(*steps, format="json", repeated=(), **keys):
+    def compile_route(*steps, format="json", repeated=(), responses=(), **keys):
         source = {"queue": "orders", "format": format, "repeated": repeated}
         offline_project.route("orders", {"from": source, "steps": steps, "to": HTTP, **keys})
-        return Compiled(offline_project)
+        return Compiled(offline_project, responses)
 
     return compile_route
 

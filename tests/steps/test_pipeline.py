@@ -8,6 +8,7 @@ import pytest
 from gateway.core.failures import Failed
 from gateway.core.message import Scope
 from gateway.core.outcome import DELIVERED
+from tests.support import eventually
 
 
 def http(host):
@@ -141,8 +142,11 @@ async def test_the_parsed_body_is_released_before_the_call(route, offline_projec
     orders = route({"python": "hooks:step"}, {"transform": {"a": "{{ body }}"}})
     envelope = orders.message({"big": [1]})
 
+    def released():
+        return not any(type(each) is Scope and each.envelope is envelope for each in gc.get_objects())
+
     async def through(call):
-        assert not [each for each in gc.get_objects() if type(each) is Scope and each.envelope is envelope]
+        await eventually(released)  # the hook's thread lets go just after it has answered
         return DELIVERED
 
     assert await orders.pipeline.run(envelope, through) == DELIVERED

@@ -161,6 +161,19 @@ async def test_an_unexpected_repeat_passes_where_its_shape_makes_no_difference(r
     assert (await route(ECHO, format="xml", to=to).sent(lines(2))).count(b"<line><sku>A</sku></line>") == 2
 
 
+@pytest.mark.parametrize(
+    ("when", "codes"),
+    [
+        ("response.body.r.error.code == 'X'", ["200", "classify"]),
+        ("'X' in response.body.r.error | map(attribute='code')", ["200", "200"]),
+    ],
+)
+async def test_a_second_error_in_an_answer_does_not_pass_for_a_delivery(route, when, codes):
+    answers = [{"body": f"<r>{'<error><code>X</code></error>' * count}</r>"} for count in (1, 2)]
+    orders = route(classify=[{"when": when, "as": "permanent"}], responses=answers)
+    assert [(await orders.failure({})).code for _ in answers] == codes
+
+
 async def test_a_list_that_a_transform_made_marks_no_element(route):
     mapping = {"lines": {"for_each": "body.o.lines.line", "value": "{{ item }}"}}
     to = {"for_each": "body.lines", "http": {"url": "http://erp.invalid", "idempotent": True}}
