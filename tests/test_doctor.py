@@ -11,7 +11,7 @@ from yarl import URL
 from gateway.broker import Broker
 from gateway.config import load_project
 from gateway.operations.doctor import examine
-from gateway.runtime.layout import source_hazards
+from gateway.operations.doctor.broker import source_hazards
 from gateway.runtime.ownership import claim_namespace
 from gateway.store import Database, migrate
 from tests.support import free_port

@@ -1,5 +1,7 @@
 """The `gateway` command. Each module registers commands on `app`, and imports what is heavy inside them."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -37,6 +39,8 @@ for _module in _MODULES:
 
 
 def main() -> None:
+    # Spares the exit a last search for garbage among all that was imported, which takes longer than a query.
+    atexit.register(gc.freeze)
     if isinstance(getattr(sys.stdout, "buffer", None), io.RawIOBase):
         # Under PYTHONUNBUFFERED, a large write to a pipe may end early, and no error says so.
         whole = io.BufferedWriter(io.FileIO(sys.stdout.fileno(), "w", closefd=False))

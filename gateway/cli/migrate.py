@@ -30,7 +30,7 @@ def migrate(
         if take_over:
             from gateway.runtime.ownership import claim_namespace
 
-            async with broker_of(project) as broker:
+            async with broker_of(project, database.namespace) as broker:
                 await claim_namespace(broker, database, take_over=True)
             await store.audit(database, ctx.actor, "take_over", database.namespace)
             say(f"On the broker, the namespace `{database.namespace}` now belongs to this database.")

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -43,7 +44,6 @@ def edit(
     """Mend a message's body: in $EDITOR, from a file, or by a patch. The original is kept."""
     from gateway.operations import edits
     from gateway.operations.parked import show
-    from gateway.views.editing import editable_text
 
     body = None if file is None else read_input(file)
     steps = None
@@ -55,23 +55,13 @@ def edit(
         based_on = before["version"] if version is None else version
         async with pipelines_of(project) as pipelines:
 
-            async def save(body: bytes | None) -> tuple[Json, Json]:
-                return before, await edits.edit(
+            async def save(body: bytes | None) -> Json:
+                return await edits.edit(
                     ctx, pipelines, id, body=body, patch=steps, version=based_on, force=force, reason=reason
                 )
 
-            if file is not None or patch is not None:
-                return await save(body)
-            text = opened = editable_text(before).encode()
-            while (text := _in_editor(text, before["body_format"])) != opened:
-                try:
-                    return await save(text)
-                except InvalidInput as error:
-                    if not sys.stdin.isatty():
-                        raise
-                    say(printable(error))
-                    typer.confirm("Edit again?", default=True, abort=True, err=True)
-            return before, before
+            in_editor = file is None and patch is None
+            return before, await (_edit_until_saved(before, save) if in_editor else save(body))
 
     try:
         before, after = with_store(project, work)
@@ -84,6 +74,22 @@ def edit(
     else:
         replay = to_paste(f"replay {after['id']}", project)
         print(f"Saved as revision {after['revision']}. To send it: {replay}")
+
+
+async def _edit_until_saved(message: Json, save: Callable[[bytes], Awaitable[Json]]) -> Json:
+    """A refused edit opens again as it was left, so that no typing is lost."""
+    from gateway.views.editing import editable_text
+
+    text = opened = editable_text(message).encode()
+    while (text := _in_editor(text, message["body_format"])) != opened:
+        try:
+            return await save(text)
+        except InvalidInput as error:
+            if not sys.stdin.isatty():
+                raise
+            say(printable(error))
+            typer.confirm("Edit again?", default=True, abort=True, err=True)
+    return message
 
 
 def _in_editor(text: bytes, kind: str) -> bytes:

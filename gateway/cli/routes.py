@@ -40,18 +40,18 @@ def send(
 
     if bad := [pair for pair in header or () if "=" not in pair]:
         raise InvalidInput(f"--header {bad[0]!r} is not NAME=VALUE")
-    routes = project_with_sound_routes(project).routes
-    if route not in routes:
+    loaded = project_with_sound_routes(project)
+    if route not in loaded.routes:
         load_project(project, lenient=True)  # if its file is broken, say that
-        raise no_such_route(route, routes)
+        raise no_such_route(route, loaded.routes)
     body = read_input(file)
 
     async def work() -> str:
-        async with broker_of(project) as broker:
+        async with broker_of(project, loaded.settings.namespace) as broker:
             headers = dict(pair.split("=", 1) for pair in header or ())
             return await sending.send(
                 broker,
-                routes[route],
+                loaded.routes[route],
                 body,
                 message_id=message_id,
                 correlation_id=correlation_id,
@@ -118,13 +118,13 @@ def retire(route: RouteName, yes: Yes = False, project: ProjectDir = Path(), as_
     loaded = project_with_sound_routes(project)
 
     async def look(ctx: "OperatorContext") -> retiring.Plan:
-        async with broker_of(project) as broker:
+        async with broker_of(project, loaded.settings.namespace) as broker:
             return await retiring.plan_retirement(broker, ctx.database, loaded, route)
 
     async def work(ctx: "OperatorContext") -> int:
         # Looked at again: the answer may have taken a while.
         plan = await look(ctx)
-        async with broker_of(project) as broker:
+        async with broker_of(project, loaded.settings.namespace) as broker:
             return await retiring.retire(broker, ctx.database, loaded, plan, ctx.actor)
 
     plan = with_store(project, look)

@@ -50,14 +50,13 @@ def with_store(project: Path, work: Callable[["OperatorContext"], Awaitable[T]])
     return run_async(run())
 
 
-def broker_of(project: Path) -> "Broker":
+def broker_of(project: Path, namespace: str) -> "Broker":
     from gateway.broker import Broker
     from gateway.config import service_urls
-    from gateway.config.store_settings import read_store_settings
     from gateway.telemetry.logs import configure_logging
 
     configure_logging()  # or what a connection logs would land among the data on stdout
-    return Broker(service_urls(project).amqp, read_store_settings(project).namespace)
+    return Broker(service_urls(project).amqp, namespace)
 
 
 def project_with_sound_routes(directory: Path) -> "Project":

@@ -1,6 +1,9 @@
 """`gateway status` and `gateway policy`."""
 
 import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,16 +12,18 @@ import typer
 from gateway.cli.common import AsJson, ProjectDir, app
 from gateway.cli.output import Json, print_json, print_table, printable, say, to_paste
 from gateway.cli.services import broker_of, with_store
-from gateway.core.errors import BrokerUnreachable, StoreUnreachable
+from gateway.core.errors import BrokerUnreachable, Unreachable
 
 if TYPE_CHECKING:
-    from gateway.config import Project
-    from gateway.store import Database
+    from gateway.broker import Broker
+    from gateway.operations.context import OperatorContext
 
 Routes = Annotated[
     list[str] | None, typer.Argument(metavar="ROUTE", help="Only these routes.", show_default=False)
 ]
 _REFRESH = 2.0
+_COUNTS = ("backlog", "retrying", "parked")
+_COLUMNS = ("route", "state", *_COUNTS, "oldest", "in/s", "out/s", "retry/s", "park/s")
 
 
 @app.command()
@@ -32,52 +37,56 @@ def status(
 ) -> None:
     """Show each route's state and why, its backlog, retrying and parked messages, and its rates."""
     from gateway.config import read_project
+    from gateway.operations.status import route_status
 
     # A broken file must not hide what the workers are doing.
     loaded, problems = read_project(project, lenient=True)
     if any(problem.severity == "error" for problem in problems):
         say("The project has errors, so a route may be missing here; `gateway check` lists them.")
-    try:
-        with_store(project, lambda ctx: _report(ctx.database, loaded, project, routes or [], as_json, watch))
-    except KeyboardInterrupt:
-        if not watch:
-            raise
+
+    async def report(ctx: "OperatorContext", broker: "Broker") -> None:
+        """Without RabbitMQ it prints what the store knows, and then raises."""
+        away = None
+        try:
+            if broker.away:
+                await broker.connect()
+        except BrokerUnreachable as error:
+            away = error
+        found = await route_status(ctx.database, None if away else broker, loaded, routes or ())
+        _show(found, project, as_json, watch)
+        if away or any(route["backlog"] is None for route in found):
+            raise away or BrokerUnreachable("RabbitMQ did not tell the depths of the queues")
+
+    async def once(ctx: "OperatorContext") -> None:
+        broker = broker_of(project, ctx.database.namespace)
+        try:
+            await report(ctx, broker)
+        finally:
+            await broker.close()
+
+    if not watch:
+        with_store(project, once)
+        return
+    with suppress(KeyboardInterrupt):
+        with_store(
+            project, lambda ctx: _keep_reporting(partial(report, ctx), project, ctx.database.namespace)
+        )
 
 
-async def _report(
-    database: "Database", project: "Project", folder: Path, names: list[str], as_json: bool, watch: bool
+async def _keep_reporting(
+    report: Callable[["Broker"], Awaitable[None]], folder: Path, namespace: str
 ) -> None:
     import asyncio
 
-    from gateway.operations.status import route_status
-
-    broker = broker_of(folder)
+    broker = broker_of(folder, namespace)
     try:
         while True:
-            away = None
             try:
-                if broker.away or not watch:
-                    await broker.connect()
-            except BrokerUnreachable as error:
-                away = error
-            try:
-                found = await route_status(database, None if away else broker, project, names)
-            except StoreUnreachable as error:
-                if not watch:
-                    raise
+                await report(broker)
+            except Unreachable as error:
                 say(f"error: {error}")
-            else:
-                _show(found, folder, as_json, watch)
-                if not away and any(route["backlog"] is None for route in found):
-                    away = BrokerUnreachable("RabbitMQ did not tell the depths of the queues")
-            if not watch:
-                if away:
-                    raise away
-                return
-            if away:
-                say(f"error: {away}")
                 await broker.close()
-                broker = broker_of(folder)
+                broker = broker_of(folder, namespace)
             await asyncio.sleep(_REFRESH)
     finally:
         await broker.close()
@@ -94,19 +103,7 @@ def _show(routes: list[Json], folder: Path, as_json: bool, watch: bool) -> None:
         return
     if watch:
         print("\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n", end="")
-    columns = (
-        "route",
-        "state",
-        "backlog",
-        "retrying",
-        "parked",
-        "oldest",
-        "in/s",
-        "out/s",
-        "retry/s",
-        "park/s",
-    )
-    print_table(columns, map(_row, routes))
+    print_table(_COLUMNS, map(_row, routes))
     notes = [f"{route['route']}: {note}" for route in routes for note in _notes(route, folder)]
     if notes:
         print("\n" + printable("\n".join(notes)))
@@ -116,9 +113,7 @@ def _show(routes: list[Json], folder: Path, as_json: bool, watch: bool) -> None:
 def _row(route: Json) -> list[str]:
     from gateway.core.alerting.terms import duration
 
-    counts = [
-        "?" if route[name] is None else f"{route[name]:,}" for name in ("backlog", "retrying", "parked")
-    ]
+    counts = ["?" if route[name] is None else f"{route[name]:,}" for name in _COUNTS]
     rates = [route["rates"].get(name, 0) for name in ("received", "delivered", "retries", "parked")]
     oldest = "-" if route["oldest_age"] is None else duration(route["oldest_age"])
     return [route["route"], route["state"], *counts, oldest, *(f"{r:,.{int(0 < r < 10)}f}" for r in rates)]

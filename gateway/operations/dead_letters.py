@@ -1,10 +1,10 @@
 """Moves a dead-letter queue into the parking store. A message leaves it only once it is committed."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING
 
-from gateway.broker import Broker, Delivery
+from gateway.broker import Broker, Delivery, Inbox
 from gateway.core.deadletters import from_dead_letter
 from gateway.core.envelope import Envelope
 from gateway.core.errors import InvalidInput, NotFound
@@ -19,6 +19,21 @@ if TYPE_CHECKING:
     from gateway.pipeline import Pipeline
 
 _BATCH, _BATCH_BYTES = 200, 4 << 20
+
+
+async def _batches(inbox: Inbox, most: int) -> AsyncIterator[list[Delivery]]:
+    batch: list[Delivery] = []
+    size = 0
+    for _ in range(most):
+        if (delivery := await inbox.fetch()) is None:
+            break
+        batch.append(delivery)
+        size += len(delivery.body)
+        if len(batch) >= _BATCH or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 async def import_queue(
@@ -37,8 +52,8 @@ async def import_queue(
     if queue in readers or queue.startswith(f"{ctx.database.namespace}."):
         raise InvalidInput(f"`{queue}` is a queue that the gateway reads itself, not a dead-letter queue")
     # What arrives meanwhile is for the next run, so that this one ends.
-    left = await broker.topology.depth(queue)
-    if left is None:
+    depth = await broker.topology.depth(queue)
+    if depth is None:
         raise NotFound(f"RabbitMQ has no queue `{queue}`")
     await ctx.database.check_writable()
 
@@ -66,15 +81,7 @@ async def import_queue(
     done = 0
     inbox = await broker.inbox(queue)
     try:
-        while left > 0:
-            deliveries: list[Delivery] = []
-            size = 0
-            while left > 0 and len(deliveries) < _BATCH and size < _BATCH_BYTES:
-                delivery = await inbox.fetch()
-                left = left - 1 if delivery else 0
-                if delivery:
-                    deliveries.append(delivery)
-                    size += len(delivery.body)
+        async for deliveries in _batches(inbox, depth):
             envelopes = list(map(envelope_of, deliveries))
             async with ctx.database.transaction(60) as connection:
                 ids = await writer.park_on(connection, envelopes)

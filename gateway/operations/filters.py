@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import compress
 
-from gateway.core import words
+from gateway.core import search_words
 from gateway.core.errors import InvalidInput, NotFound
 from gateway.core.failures import Category
 from gateway.core.jsontext import showable
@@ -159,7 +159,7 @@ async def select(ctx: OperatorContext, given: Filter) -> Chosen:
 
 def _matches(search: str, view: View) -> bool:
     # Our own ids are random, so a short text would be found in some by chance.
-    return words.matches(search, view.search_text(own_id=len(search) >= _SHORTEST_PREFIX))
+    return search_words.matches(search, view.search_text(own_id=len(search) >= _SHORTEST_PREFIX))
 
 
 async def rows(

@@ -12,7 +12,7 @@ from gateway.broker.delays import tiers_for
 from gateway.config import Project
 from gateway.config.models.route import Route
 from gateway.core.errors import BrokerUnreachable
-from gateway.core.hazards import Hazard, hazards
+from gateway.core.hazards import hazards
 
 log = structlog.get_logger()
 
@@ -65,10 +65,3 @@ class Layout:
             if self._declared_at.get(what, -1e9) + fresh_for < asked:
                 await declare()
                 self._declared_at[what] = time.monotonic()
-
-
-async def source_hazards(broker: Broker, queue: str) -> list[Hazard] | None:
-    """None if the queue is missing, or the broker does not let us see its settings."""
-    if (arguments := await broker.probes.arguments(queue)) is None:
-        return None
-    return hazards(queue, arguments, broker.major_version, broker.names.parking)

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gateway.core import words
+from gateway.core import search_words
 from gateway.store.database import Database, Row
 from gateway.store.rows import id_column
 
@@ -105,16 +105,16 @@ class _Query:
             ) p WHERE {self.span()} AND {self.in_buckets()} {tail}"""
 
     def indexed_match(self) -> str:
-        *whole, last = words.wanted(self.selection.search or "")
+        *whole, last = search_words.wanted(self.selection.search or "")
         terms = [f"'{word}'" for word in whole]
         if len(last) > 2 or not whole:  # a shorter start is that of half the index, and narrows nothing
             terms.append(f"'{last}':*")
-        query = " & ".join(terms) + f" | '{words.ANY_WORD}'"
+        query = " & ".join(terms) + f" | '{search_words.ANY_WORD}'"
         return f"words @@ {self.bind(query, 'text')}::tsquery"
 
     def raw_match(self) -> str:
         """For a message that is not indexed yet: its bytes have the word, or may spell it otherwise."""
-        plain = [word for word in words.wanted(self.selection.search or "") if word.isascii()]
+        plain = [word for word in search_words.wanted(self.selection.search or "") if word.isascii()]
         if not plain:
             return "true"
         word = self.bind(f"%{max(reversed(plain), key=len)}%", "text")
@@ -134,7 +134,7 @@ async def keys(
     database: Database, selection: Selection, newest_first: bool, page: int
 ) -> AsyncIterator[list[int]]:
     """Pages of `seq`. No transaction stays open between them."""
-    searching = bool(words.wanted(selection.search or ""))
+    searching = bool(search_words.wanted(selection.search or ""))
     page = _SEARCH_STEP if searching else page
     while True:
         query = _Query(selection)

@@ -1,7 +1,6 @@
 """Applies an edit of a masked body to the real one, so that masked values stay as they were."""
 
 import copy
-from email.message import Message as MimeHeaders
 from typing import Any
 
 import jsonpatch
@@ -14,6 +13,7 @@ from gateway.core.errors import InvalidInput
 from gateway.core.masking import MASK
 from gateway.core.properties import read_properties
 from gateway.core.unmasking import has_mask, restore, reveals
+from gateway.steps.decode import media_type
 from gateway.store.database import Row
 from gateway.views import bodies
 from gateway.views.message import Json, View, Viewer
@@ -120,9 +120,8 @@ def _filled_in(old: View, data: bytes, format: str) -> bytes | None:
 
 
 def _in_charset(text: str, raw_properties: bytes) -> bytes:
-    headers = MimeHeaders()
-    headers["content-type"] = read_properties(raw_properties).get("content_type", "")
-    charset = headers.get_content_charset("utf-8")
+    content_type = read_properties(raw_properties).get("content_type", "")
+    charset = media_type(content_type).get_content_charset("utf-8")
     try:
         return text.encode(charset)
     except (LookupError, ValueError):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.core import words
+from gateway.core import search_words
 from gateway.core.errors import InvalidInput
 from gateway.core.masking import MASK, Masker
 from gateway.core.unmasking import restore
@@ -105,7 +105,7 @@ def test_an_unclear_mask_is_refused_and_never_guessed(real, shown, edited):
 @given(st.text("abAB12 -_é語İΣ", max_size=80), st.integers(0, 80), st.integers(1, 40))
 def test_the_index_proposes_whatever_a_search_matches(text, start, length):
     search = text[start : start + length]
-    if (wanted := words.wanted(search)) and words.matches(search, text):
+    if (wanted := search_words.wanted(search)) and search_words.matches(search, text):
         *whole, last = wanted
-        assert set(whole) <= words.words(text)
-        assert any(word.startswith(last) for word in words.words(text))
+        assert set(whole) <= search_words.indexed(text)
+        assert any(word.startswith(last) for word in search_words.indexed(text))

@@ -9,9 +9,9 @@ from gateway.config.models.route import Route
 from gateway.config.models.targets import AmqpTarget
 from gateway.core.errors import BrokerUnreachable
 from gateway.core.failures import Category, Failure
+from gateway.core.hazards import Hazard, hazards
 from gateway.core.properties import write_properties
 from gateway.operations.doctor.findings import Finding, not_let_in
-from gateway.runtime.layout import source_hazards
 
 GRANT = "grant it with `rabbitmqctl set_permissions`"
 _OLDEST = (3, 13)
@@ -101,6 +101,13 @@ async def _permissions(project: Project, broker: Broker) -> AsyncIterator[Findin
         yield Finding("ok", _SUBJECT, "the user has the permissions that the routes need")
 
 
+async def source_hazards(broker: Broker, queue: str) -> list[Hazard] | None:
+    """None if the queue is missing, or the broker does not let us see its settings."""
+    if (arguments := await broker.probes.arguments(queue)) is None:
+        return None
+    return hazards(queue, arguments, broker.major_version, broker.names.parking)
+
+
 async def _source(route: Route, broker: Broker) -> AsyncIterator[Finding]:
     subject, queue = f"route {route.name}", route.from_.queue
     try:
@@ -111,16 +118,16 @@ async def _source(route: Route, broker: Broker) -> AsyncIterator[Finding]:
         return
     if depth is None:
         yield Finding("ok", subject, f"queue `{queue}` does not exist yet; `gateway run` declares it")
-    elif (hazards := await source_hazards(broker, queue)) is None:
+    elif (found := await source_hazards(broker, queue)) is None:
         mend = (
             "grant `configure` on it, or see its TTL and limits "
             "with `rabbitmqctl list_queues name arguments effective_policy_definition`"
         )
         yield Finding("warning", subject, f"the user may not see the settings of queue `{queue}`", mend)
-    elif not hazards:
+    elif not found:
         yield Finding("ok", subject, f"queue `{queue}` is declared with nothing that drops a message")
     else:
-        for hazard in hazards:
+        for hazard in found:
             yield Finding("warning", subject, *hazard)
 
 

@@ -84,8 +84,7 @@ async def check_route_databases(project: Project, store: Database | None) -> Asy
     # `project` may hold stand-ins for unset variables, and those must not be connected to.
     filled = read_project(project.root)[0].routes
     for route in project.routes.values():
-        steps = (*route.steps, *(step for branch in route.to for step in branch.steps))
-        lookups = (step.enrich.postgres for step in steps if step.enrich)
+        lookups = (step.enrich.postgres for step in route.all_steps if step.enrich)
         calls = (*(branch.postgres for branch in route.to), *lookups)
         for url in dict.fromkeys(call.url for call in calls if call):
             yield await _check_at(url, route, None) if route.name in filled else _unfilled(route)

@@ -5,7 +5,7 @@ import time
 
 import structlog
 
-from gateway.core import words
+from gateway.core import search_words
 from gateway.store import Database, selection
 from gateway.store.database import Row
 from gateway.views import Viewer
@@ -56,7 +56,7 @@ async def index(database: Database, max_body: int, most: int = BATCH) -> int:
 
 def _words(viewer: Viewer, row: Row) -> str:
     try:
-        return " ".join(words.words(viewer.view(row).search_text()))
+        return " ".join(search_words.indexed(viewer.view(row).search_text()))
     except Exception as error:
         # It would stand at the head of the backlog for ever.
         log.error("a parked message could not be indexed", id=row["id"], exc_info=error)

@@ -1,7 +1,7 @@
 """What `--search` matches: the text as given, in any case, anywhere.
 
 The index holds every ending of every run of letters or of digits. So a message that matches has
-each of `wanted` among its `words`, and the last as the start of one.
+each of `wanted` among its `indexed`, and the last as the start of one.
 """
 
 import re
@@ -16,7 +16,7 @@ _MOST = 20_000
 ANY_WORD = "+"
 
 
-def words(text: str) -> set[str]:
+def indexed(text: str) -> set[str]:
     runs = set(_RUN.findall(fold(text)))
     if sum(map(len, runs)) > 5 * _MOST:
         return {ANY_WORD}
