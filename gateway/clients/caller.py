@@ -20,8 +20,8 @@ from gateway.core.retry import parse_retry_after
 from gateway.expressions import Template, UrlTemplate
 
 # The gateway sets these too; one spelling lets a route's own value replace ours.
-_OURS = ("Authorization", "Content-Type", "Content-Encoding", "Idempotency-Key", "traceparent")
-_SPELLING = {name.lower(): name for name in _OURS}
+_OURS = ("Authorization", "Content-Type", "Content-Encoding", "Idempotency-Key")
+_SPELLING = {name.lower(): name for name in (*_OURS, "traceparent", "tracestate", "baggage")}
 
 
 class Address:

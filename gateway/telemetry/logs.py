@@ -140,6 +140,10 @@ def _without_secrets(_logger: Any, _method: str, event: EventDict) -> EventDict:
     return {k: _URL_SECRETS.sub("", v) if isinstance(v, str) else v for k, v in event.items()}
 
 
+def _if_number(argument: object) -> str:
+    return f"{argument:.3g}" if isinstance(argument, int | float) else "_"
+
+
 class _Bridge(logging.Handler):
     """Brings the standard library's logging, as libraries and hooks use it, into the same stream."""
 
@@ -147,7 +151,10 @@ class _Bridge(logging.Handler):
         try:
             if record.name.partition(".")[0] in _LIBRARIES:
                 text = re.split(r"[\n(<'\"]", str(record.msg), maxsplit=1)[0].strip()
-                text = re.sub(r"%[.\d]*[sdrf]", "_", text)
+                # An exporter's numbers are statuses and delays. Its text may be a URL with a token.
+                is_exporter = record.name.startswith("opentelemetry.exporter")
+                arguments = iter(record.args if is_exporter and isinstance(record.args, tuple) else ())
+                text = re.sub(r"%[.\d]*[sdrf]", lambda _: _if_number(next(arguments, None)), text)
             else:
                 text = record.getMessage()
         except (TypeError, ValueError):

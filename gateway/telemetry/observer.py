@@ -1,7 +1,5 @@
 """What a route's loop tells about each message. This runs per message, so it counts in plain integers."""
 
-import random
-import re
 import time
 from bisect import bisect_left
 from collections import defaultdict
@@ -9,8 +7,9 @@ from datetime import UTC, datetime
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from gateway.clients.tracecontext import TRACEPARENT, traceparent_of
 from gateway.core.counts import DURATION_BOUNDS, Due, Example, RouteCounts, Streak
-from gateway.core.envelope import Envelope
+from gateway.core.envelope import Envelope, new_id
 from gateway.core.failures import TARGET_FAULTS, Category, Failure, Stage
 from gateway.core.jsontext import showable
 from gateway.core.outcome import Outcome, Result, Through
@@ -26,12 +25,7 @@ Token = tuple[float, bool, Any]  # when the try began, whether it is a replay, a
 # What an Example is made from when a report asks. Not the envelope, which would keep its body alive.
 _Seen = tuple[float, str, str | None, Failure, int, bytes]
 
-# The header as AMQP encodes it. Finding it in the bytes spares decoding the whole table.
-_TRACEPARENT = re.compile(
-    rb"\x0btraceparent[Sx]\0\0\0\x37(00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2})"
-)
 _LONGEST_ID = 256
-_random = random.Random()
 _DELIVERED, _HELD = Result.DELIVERED, Result.HELD
 
 
@@ -56,7 +50,7 @@ class RouteObserver:
     def describe(self, route: "Route") -> None:
         self._name = route.name
         self._source, self._operation = route.source or route.from_.queue, route.operation
-        self._destination = route.destination or route.destination_of(route.branches[0])
+        self._destination = route.destination or route.destination_of(route.to[0])
         self._spans = self._tracing.for_route(route) if self._tracing else None
 
     def traced(self, inner: Through) -> Through:
@@ -73,8 +67,8 @@ class RouteObserver:
             self._retry_head = envelope.first_seen_at, time.time()
             if envelope.due_at:
                 self._due_entry(envelope).count -= 1
-        if not envelope.traceparent and (found := _TRACEPARENT.search(envelope.raw_properties)):
-            envelope.traceparent = found[1].decode()
+        if not envelope.traceparent and (found := TRACEPARENT.search(envelope.raw_properties)):
+            envelope.traceparent = traceparent_of(found)
         return perf_counter(), replay, self._spans.begin(envelope, replay) if self._spans else None
 
     def end(self, token: Token, envelope: Envelope, outcome: Outcome) -> None:
@@ -146,7 +140,7 @@ class RouteObserver:
     def _note_failure(self, envelope: Envelope, failure: Failure, replay: bool) -> None:
         if not envelope.traceparent:
             # Begun only now: until a message fails, a trace that nobody exports is of no use.
-            envelope.traceparent = f"00-{_random.getrandbits(128):032x}-{_random.getrandbits(64):016x}-01"
+            envelope.traceparent = f"00-{new_id()}-{new_id()[:16]}-01"
         if replay:
             self._others["replay_failed"] += 1  # its operator is watching, so it feeds no alert
             return

@@ -4,16 +4,17 @@
 queues and the store, and on to the target, so the next span is its child wherever it begins.
 """
 
+import re
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from opentelemetry import trace
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ParentBased
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
+from gateway.clients.tracecontext import producers_tracestate
 from gateway.core.envelope import Envelope
 from gateway.core.failures import Failure
 from gateway.core.jsontext import showable
@@ -22,14 +23,19 @@ from gateway.telemetry import otlp
 
 if TYPE_CHECKING:
     from gateway.config.models.route import Branch, Route
+    from gateway.config.models.targets import AmqpTarget, PostgresTarget
 
 _Description = tuple[str, SpanKind, dict[str, Any]]
+_PLAIN_DATABASE_URL = re.compile(
+    r"\w+://(?:[^@/?]*@)?(?P<host>[\w.-]+)(?::(?P<port>[0-9]+))?/(?P<database>[^@/?]+)(?:\?[^@]*)?"
+)
+_SQLSTATE = re.compile(r"[0-9A-Z]{5}")
 
 
 class Tracing:
     def __init__(self, worker_id: str) -> None:
         self._provider = TracerProvider(resource=otlp.resource(worker_id), shutdown_on_exit=False)
-        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        self._provider.add_span_processor(BatchSpanProcessor(otlp.exporter("TRACES")))
 
     def for_route(self, route: "Route") -> "RouteSpans":
         follows_parent = isinstance(self._provider.sampler, ParentBased)
@@ -47,7 +53,7 @@ class RouteSpans:
         self._queue = queue = route.from_.queue
         self._processing = {**self._route, **_messaging("process", queue)}
         self._calls: dict[str, _Description] = {}
-        for branch in route.branches:
+        for branch in route.to:
             destination, described = route.destination_of(branch), _describe_call(branch)
             if self._calls.setdefault(destination, described) != described:
                 # A call names only its destination, and here that leaves the branch open.
@@ -89,8 +95,8 @@ class RouteSpans:
                 failure = outcome.failure
                 if failure is None and outcome.result is not Result.DELIVERED:
                     span = None  # a duplicate, or held back: no call was made, so none is shown
-                elif status := (failure.response and failure.response.status) if failure else outcome.status:
-                    span.set_attribute("http.response.status_code", status)
+                else:
+                    span.set_attributes(_describe_answer(outcome, attributes))
                 return outcome
             finally:
                 envelope.traceparent = parent
@@ -107,8 +113,10 @@ class RouteSpans:
             flags = trace.TraceFlags(int(text[53:55], 16))
             if self._follows_parent and not flags.sampled:
                 return None
+            state = producers_tracestate(envelope)
+            vendors = trace.TraceState.from_header([state]) if state else None
             parent = trace.NonRecordingSpan(
-                trace.SpanContext(int(text[3:35], 16), int(text[36:52], 16), True, flags)
+                trace.SpanContext(int(text[3:35], 16), int(text[36:52], 16), True, flags, vendors)
             )
         span = self._tracer.start_span(name, trace.set_span_in_context(parent), kind, attributes)
         ids = span.get_span_context()
@@ -135,12 +143,42 @@ def _describe_call(branch: "Branch") -> _Description:
             "url.full": f"{http.url.origin}/REDACTED",  # a path or a query may hold a value or a token
         }
         return http.method, SpanKind.CLIENT, attributes
-    if amqp := branch.amqp:
-        destination = amqp.name
-        return f"send {destination}", SpanKind.PRODUCER, _messaging("send", destination)
-    if branch.python:
-        return branch.python.call, SpanKind.CLIENT, {"code.function.name": branch.python.call}
-    return "postgresql", SpanKind.CLIENT, {"db.system.name": "postgresql"}
+    if branch.amqp:
+        return _describe_publish(branch.amqp)
+    if branch.postgres:
+        return _describe_statement(branch.postgres)
+    assert branch.python
+    return branch.python.call, SpanKind.CLIENT, {"code.function.name": branch.python.call}
+
+
+def _describe_publish(amqp: "AmqpTarget") -> _Description:
+    template = amqp.queue or amqp.routing_key
+    key = template.constant if template else None  # one that varies may hold a payload value
+    destination = ":".join(filter(None, (amqp.exchange, key))) or "amq.default"
+    attributes = _messaging("send", destination)
+    if key:
+        attributes["messaging.rabbitmq.destination.routing_key"] = key
+    return f"send {destination}", SpanKind.PRODUCER, attributes
+
+
+def _describe_statement(postgres: "PostgresTarget") -> _Description:
+    """Not with its text, into which `${...}` may have put a secret."""
+    operation = postgres.statement.verb.upper()
+    attributes: dict[str, Any] = {"db.system.name": "postgresql", "db.operation.name": operation}
+    # A URL with several hosts, or with a password that is not percent-encoded, is left undescribed.
+    if url := _PLAIN_DATABASE_URL.fullmatch(postgres.url.get_secret_value()):
+        attributes["server.address"], attributes["server.port"] = url["host"], int(url["port"] or 5432)
+        attributes["db.namespace"] = unquote(url["database"])
+    return f"{operation} {attributes.get('db.namespace', 'postgresql')}", SpanKind.CLIENT, attributes
+
+
+def _describe_answer(outcome: Outcome, call: dict[str, Any]) -> dict[str, Any]:
+    failure = outcome.failure
+    if status := (failure.response and failure.response.status) if failure else outcome.status:
+        return {"http.response.status_code": status}
+    if failure and "db.system.name" in call and _SQLSTATE.fullmatch(failure.code):
+        return {"db.response.status_code": failure.code}
+    return {}
 
 
 def _any_call(destination: str) -> _Description:

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import structlog
 
+from gateway.clients.tracecontext import add_trace_headers
 from gateway.config import load_project
 from gateway.core.alerting.measure import Depths, Memory, Parked, measure
 from gateway.core.condition import RouteCondition, State, WorkerCondition
@@ -49,12 +50,28 @@ def attempt(observer, envelope, outcome):
     observer.end(observer.begin(envelope), envelope, outcome)
 
 
-@pytest.mark.parametrize("header", [PARENT, PARENT.encode(), "junk", "00-" + "0" * 32 + PARENT[35:], 7])
-def test_a_failed_message_has_a_trace_id_and_it_is_the_producers_if_that_is_valid(route, header):
-    envelope = Envelope("orders", 1.0, raw_properties=write_properties(headers={"traceparent": header}))
+@pytest.mark.parametrize(
+    ("name", "value", "valid"),
+    [
+        ("traceparent", PARENT, True),
+        ("TraceParent", PARENT.encode(), True),
+        ("traceparent", f"01{PARENT[2:]}-later", True),
+        ("traceparent", f"{PARENT}-later", False),
+        ("traceparent", f"01{PARENT[2:]}0", False),
+        ("traceparent", f"ff{PARENT[2:]}", False),
+        ("traceparent", "00-" + "0" * 32 + PARENT[35:], False),
+        ("traceparent", PARENT.upper(), False),
+        ("traceparent", 7, False),
+    ],
+)
+def test_a_failed_message_has_a_trace_id_and_it_is_the_producers_if_that_is_valid(route, name, value, valid):
+    raw = write_properties(headers={name: value, "tracestate": "a=1", "baggage": "user=7"})
+    envelope, passed_on = Envelope("orders", 1.0, raw_properties=raw), {}
     attempt(Telemetry("w").observer(route), envelope, failed(DOWN))
+    add_trace_headers(passed_on, envelope)
     assert len(envelope.traceparent) == 55 and int(envelope.traceparent[3:35], 16)
-    assert (envelope.traceparent == PARENT) is (header in (PARENT, PARENT.encode()))
+    assert (envelope.traceparent == PARENT) is valid
+    assert passed_on == {"traceparent": envelope.traceparent, **({"tracestate": "a=1"} if valid else {})}
 
 
 def test_a_defect_inside_a_task_group_is_logged_by_its_cause(log_lines):
@@ -69,26 +86,19 @@ def test_only_failures_are_logged_and_no_id_or_library_breaks_a_line(route, log_
     logging.getLogger("aiormq.connection").error("frame %r", "SECRET")
     logging.getLogger("asyncio").error("Exception in callback f('SECRET')", exc_info=ValueError("SECRET"))
     structlog.get_logger().warning("away", error="no amqp://user:SECRET@host/?password=SECRET")
+    logging.getLogger("opentelemetry.exporter.otlp").error("code: %s, reason: %s", 401, "/SECRET")
 
-    failure, library, ours = log_lines()
+    failure, library, ours, exporter = log_lines()
+    assert exporter["event"] == "code: 401, reason: _"
     assert failure["message_id"].startswith("a\n\\xffxx") and len(failure["message_id"]) < 300
     assert (library["event"], library["exception"]) == ("Exception in callback f", "ValueError")
     assert "SECRET" not in json.dumps([library, ours])
 
 
-@pytest.mark.parametrize(
-    "env",
-    [
-        {"GATEWAY_LOG_LEVEL": "loud"},
-        {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc", "OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"},
-    ],
-)
-def test_a_setting_that_cannot_work_is_named(env, monkeypatch, log_lines):
-    for name, value in env.items():
-        monkeypatch.setenv(name, value)
-    with pytest.raises(InvalidInput, match=next(iter(env))):
+def test_a_log_level_that_does_not_exist_is_named(monkeypatch):
+    monkeypatch.setenv("GATEWAY_LOG_LEVEL", "loud")
+    with pytest.raises(InvalidInput, match="GATEWAY_LOG_LEVEL"):
         logs.configure_logging()
-        Telemetry("w")
 
 
 def test_a_retry_counts_until_any_worker_has_it_back_or_its_time_is_long_past(route):

@@ -37,6 +37,7 @@ def test_one_trace_explains_a_failure_and_no_secret_shows(project, rabbit, targe
     collector, channel = make_target(), make_target()
     project.env |= {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "GATEWAY_LOG_SUCCESSES": "true"}
     project.env |= {"GATEWAY_LOG_LEVEL": "debug", "OTEL_BSP_SCHEDULE_DELAY": "100"}
+    project.env["OTEL_PROPAGATORS"] = "tracecontext,baggage"
     channels = [
         {"name": "team", "webhook": f"{channel.url}/{SECRET}"},
         {"name": "broken", "apprise": f"{target.url.replace('http://', f'json://u:{SECRET}@')}/{SECRET}"},
@@ -59,6 +60,7 @@ def test_one_trace_explains_a_failure_and_no_secret_shows(project, rabbit, targe
     gateway = project.run()
 
     headers = {"key": SECRET, "traceparent": f"00-{TRACE}-{PRODUCER}-01"}
+    headers |= {"tracestate": "shop=1", "baggage": "tenant=a"}
     rabbit.publish("orders", {"card": SECRET}, message_id="m1", correlation_id="c1", headers=headers)
     for bad in ({"qty": SECRET}, {"n": SECRET}, "{" + SECRET):
         rabbit.publish("orders", bad, headers={"key": SECRET})
@@ -81,6 +83,8 @@ def test_one_trace_explains_a_failure_and_no_secret_shows(project, rabbit, targe
     assert [span.parent_span_id.hex() for span in tries] == [PRODUCER, *(t.span_id.hex() for t in tries[:2])]
     assert [span.parent_span_id for span in calls] == [span.span_id for span in tries]
     sent = [call.headers["traceparent"] for call in target.calls if "X-Key" in call.headers]
+    first = next(call.headers for call in target.calls if "X-Key" in call.headers)
+    assert (first["tracestate"], first["baggage"], calls[0].trace_state) == ("shop=1", "tenant=a", "shop=1")
     assert sent == [f"00-{TRACE}-{span.span_id.hex()}-01" for span in calls]
     assert (
         attributes(tries[0]).items() >= {"messaging.system": "rabbitmq", "messaging.message.id": "m1"}.items()
