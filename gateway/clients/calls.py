@@ -11,24 +11,6 @@ from gateway.core.classify import IN_DOUBT, sqlstate_category
 from gateway.core.failures import Category, Failure, Response, Stage
 from gateway.core.sqltext import Statement
 
-__all__ = [
-    "BUSY",
-    "CUT_SHORT",
-    "TOO_LARGE",
-    "Answer",
-    "CallError",
-    "Connection",
-    "Http",
-    "Request",
-    "Rows",
-    "Sql",
-    "Statement",
-    "no_answer",
-    "refused",
-    "sql_error",
-    "wrong_count",
-]
-
 CUT_SHORT, TOO_LARGE = "cut_short", "response_too_large"
 # The code of a statement that waited its turn for too long, and was never tried.
 BUSY = "busy"

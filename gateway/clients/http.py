@@ -13,7 +13,7 @@ import ssl
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
-from aiohttp.connector import Connection as Line
+from aiohttp.connector import Connection as Pooled
 from aiohttp.http import HttpProcessingError, StreamWriter
 from aiohttp.streams import EofStream, StreamReader
 from multidict import CIMultiDict
@@ -61,7 +61,7 @@ class HttpClient:
 
     async def request(self, request: Request, need_body: bool) -> Answer:
         url, body = request.url, request.body
-        origin = self._origins.get((url.scheme, url.raw_authority)) or self._meet(url)
+        origin = self._origins.get((url.scheme, url.raw_authority)) or self._add_origin(url)
         loop = origin.loop
         deadline = loop.time() + self._settings.timeout
         headers = origin.headers.copy()
@@ -120,7 +120,7 @@ class HttpClient:
         # A body with no length ends with its connection, also when it is we who gave up on it.
         return b"".join(chunks), flaw if protocol in self._deadlines else CUT_SHORT
 
-    def _meet(self, url: URL) -> "_Origin":
+    def _add_origin(self, url: URL) -> "_Origin":
         if self._pool is None:
             # No limit: a wait for a connection would pass for an outage. Callers bound their calls.
             self._pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE)
@@ -201,7 +201,7 @@ def _closed_unused(protocol: ResponseHandler, where: str) -> CallError:
     )
 
 
-def _give_back(line: Line, protocol: ResponseHandler, reusable: bool) -> None:
+def _give_back(line: Pooled, protocol: ResponseHandler, reusable: bool) -> None:
     if reusable:
         line.release()
     else:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import asyncpg
 
-from gateway.clients.calls import BUSY, CallError, Rows, Statement
+from gateway.clients.calls import BUSY, CallError, Rows
 from gateway.clients.sqlerrors import (
     DRIVER_ERRORS,
     is_lost,
@@ -24,10 +24,11 @@ from gateway.clients.sqlerrors import (
     not_connected,
     rolled_back,
 )
+from gateway.clients.sqlgroup import StatementGroup
 from gateway.clients.sqlrun import Runner
-from gateway.clients.together import Together
 from gateway.core.database_tls import implied_sslmode
 from gateway.core.failures import Category
+from gateway.core.sqltext import Statement
 
 _CONNECTIONS = 4
 _MAX_GROUP = 500
@@ -59,7 +60,7 @@ class PostgresClient:
             queue = self._queues[key] = _Queue(self, Runner(*key))
         if transaction is None:
             verdict = await queue.add(values)
-        elif isinstance(transaction, Together):
+        elif isinstance(transaction, StatementGroup):
             verdict = await transaction.add(queue.runner, values)
         else:
             verdict = await self._run_within(transaction, queue.runner, values)
@@ -176,7 +177,7 @@ class _Queue:
         self._size = 16
         self._lanes: set[asyncio.Task[None]] = set()
         self._taken_at = 0.0
-        self._watch: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     def add(self, values: dict[str, Any]) -> asyncio.Future[Rows | CallError]:
         verdict: asyncio.Future[Rows | CallError] = self._loop.create_future()
@@ -184,19 +185,19 @@ class _Queue:
         # Statements that return rows cannot be pipelined, so they gain from every connection.
         if not self._lanes or (self.runner.fetch and len(self._lanes) < _CONNECTIONS):
             self._open_lane()
-        elif self._watch is None:
-            self._watch = self._loop.call_later(_SLOW, self._look)
+        elif self._timer is None:
+            self._timer = self._loop.call_later(_SLOW, self._open_lane_if_slow)
         return verdict
 
     def _open_lane(self) -> None:
         self._lanes.add(self._loop.create_task(self._work()))
 
-    def _look(self) -> None:
-        self._watch = None
+    def _open_lane_if_slow(self) -> None:
+        self._timer = None
         if self._waiting or self._halves:
             if len(self._lanes) < _CONNECTIONS and self._loop.time() - self._taken_at >= _SLOW / 2:
                 self._open_lane()
-            self._watch = self._loop.call_later(_SLOW, self._look)
+            self._timer = self._loop.call_later(_SLOW, self._open_lane_if_slow)
 
     async def _work(self) -> None:
         try:
@@ -214,7 +215,7 @@ class _Queue:
             jobs = [self._waiting.popleft() for _ in range(min(self._size, len(self._waiting)))]
         if jobs[0].since < (too_old := self._taken_at - self._client.timeout):
             busy = CallError(Category.UNAVAILABLE, BUSY, "the database is too slow to take this in time")
-            _tell([job for job in jobs if job.since < too_old], busy)
+            _fail([job for job in jobs if job.since < too_old], busy)
         return [job for job in jobs if not job.verdict.done()]
 
     async def _settle(self, group: list[_Job]) -> None:
@@ -223,15 +224,11 @@ class _Queue:
             verdicts = await self._client.commit(self.runner, [job.values for job in group])
         except CallError as error:
             if len(group) > 1 and may_be_one_rows_fault(error):
-                middle = len(group) // 2
-                self._halves.extendleft((group[middle:], group[:middle]))
-                self._watch = self._watch or self._loop.call_later(_SLOW, self._look)
-                if error.category is Category.TIMEOUT:
-                    self._size = 1
+                self._halve(group, error)
             else:
-                _tell(group, error)
+                _fail(group, error)
         except asyncio.CancelledError:
-            _tell(group, CallError(Category.TIMEOUT, "stopped", "the gateway stopped during the statement"))
+            _fail(group, CallError(Category.TIMEOUT, "stopped", "the gateway stopped during the statement"))
             raise
         except Exception as error:
             for job in group:
@@ -241,23 +238,33 @@ class _Queue:
             for job, verdict in zip(group, verdicts, strict=True):
                 if not job.verdict.done():
                     job.verdict.set_result(verdict)
-            if self._loop.time() - started > _SLOW:
-                self._size = max(len(group) // 2, 1)
-            elif len(group) >= self._size:
-                self._size = min(self._size * 2, _MAX_GROUP)
+            self._resize(len(group), self._loop.time() - started)
+
+    def _halve(self, group: list[_Job], error: CallError) -> None:
+        middle = len(group) // 2
+        self._halves.extendleft((group[middle:], group[:middle]))
+        self._timer = self._timer or self._loop.call_later(_SLOW, self._open_lane_if_slow)
+        if error.category is Category.TIMEOUT:
+            self._size = 1
+
+    def _resize(self, count: int, took: float) -> None:
+        if took > _SLOW:
+            self._size = max(count // 2, 1)
+        elif count >= self._size:
+            self._size = min(self._size * 2, _MAX_GROUP)
 
     async def close(self) -> None:
-        if self._watch:
-            self._watch.cancel()
+        if self._timer:
+            self._timer.cancel()
         untried = CallError(Category.UNAVAILABLE, BUSY, "the gateway stopped before the statement")
         for jobs in (self._waiting, *self._halves):
-            _tell(list(jobs), untried)
+            _fail(list(jobs), untried)
         for lane in (lanes := list(self._lanes)):
             lane.cancel()
         await asyncio.gather(*lanes, return_exceptions=True)
 
 
-def _tell(jobs: list[_Job], error: CallError) -> None:
+def _fail(jobs: list[_Job], error: CallError) -> None:
     for job in jobs:
         if not job.verdict.done():
             job.verdict.set_result(error)

@@ -14,14 +14,14 @@ _CONNECTION_LOST = ("08", "57P")
 _NO_ROWS_FAULT = (*_CONNECTION_LOST, "53", "25", "42P", "426", "427", "428")
 
 
+class _NotConnected(CallError):
+    """No statement was reached, so no row is at fault."""
+
+
 def may_be_one_rows_fault(error: CallError) -> bool:
     return not (
         error.may_have_acted or isinstance(error, _NotConnected) or error.code.startswith(_NO_ROWS_FAULT)
     )
-
-
-class _NotConnected(CallError):
-    pass
 
 
 def is_lost(error: BaseException) -> bool:
@@ -57,6 +57,8 @@ def not_connected(error: BaseException) -> CallError:
         # PgBouncer gives every refusal the same code.
         if known.code == "08P01" and "authentication failed" in known.detail:
             known.category = Category.AUTH
+        elif known.code == "08P01" and re.search("no such database|database .* does not exist", known.detail):
+            known = sql_error("3D000", "invalid catalog name", known.detail)
     elif isinstance(error, ConnectionRefusedError):
         known = refused("the database")
     elif isinstance(error, TimeoutError):

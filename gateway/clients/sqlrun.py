@@ -5,12 +5,13 @@ No named statement and no session setting is used, so it works through PgBouncer
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from gateway.clients.calls import TOO_LARGE, CallError, Rows, Statement, wrong_count
+from gateway.clients.calls import TOO_LARGE, CallError, Rows, wrong_count
 from gateway.clients.sqlscale import places_kept
 from gateway.clients.sqlvalues import Writer, column_value, unrounded, writer_for
 from gateway.core.failures import Category
+from gateway.core.sqltext import Statement
 
 MAX_ROWS = 10_000
 _SCALES_KEPT_FOR = 1.0  # seconds: a column's new scale does not show in its parameter's type
@@ -28,14 +29,32 @@ left join pg_catalog.pg_type element on element.oid = t.typelem and t.typcategor
 where chain.typbasetype = 0
 """
 
+# A role that has the name of the gateway's schema searches that first, and its `jobs` or `audit` would
+# be ours. This gives the search path with that schema last; no row if there is nothing to change.
+_PATH_WITH_OURS_LAST = """
+select string_agg(quote_ident(name), ', ' order by ours, place)
+from unnest(current_schemas(false)) with ordinality as path (name, place), lateral (
+    select name = current_user and to_regclass(quote_ident(name) || '.dedupe_claims') is not null
+) as found (ours)
+having bool_or(ours)
+"""
+
+
+class _Parameter(NamedTuple):
+    name: str
+    cast: str
+    write: Writer
+
 
 class Runner:
     def __init__(self, statement: Statement, fetch: bool, expect_rows: int | None) -> None:
         self._statement, self.fetch, self._expected = statement, fetch, expect_rows
         self._described = statement.numbered()
         self._oids: list[int] | None = None
-        self._plan: tuple[str, list[tuple[str, str, Writer]]] = ("", [])
-        self._scaled: list[tuple[str, str, Writer]] = []
+        self._search_path: str | None = None  # empty if the role's own will do
+        self._sql = ""
+        self._parameters: list[_Parameter] = []
+        self._scaled: list[_Parameter] = []  # the same, refusing what its column would round
         self._scaled_until = 0.0
         self._is_plain_write = statement.verb in ("insert", "update", "delete")
 
@@ -47,22 +66,14 @@ class Runner:
         Raises CallError, or the driver's error, when the transaction must be rolled back.
         `left` gives the seconds that remain.
         """
+        if self._search_path is None:
+            self._search_path = await connection.fetchval(_PATH_WITH_OURS_LAST, timeout=left()) or ""
+        if self._search_path:
+            await connection.execute(f"set local search_path = {self._search_path}", timeout=left())
         # Asked each time, so that a column's new type takes effect before it can round a value.
         described = await connection.prepare(self._described, name="", timeout=left())
-        oids = [parameter.oid for parameter in described.get_parameters()]
-        if oids != self._oids:
-            self._plan, self._oids = await self._make_plan(connection, oids, left), oids
-            self._scaled_until = 0.0
-        sql, writers = self._plan
-        if time.monotonic() >= self._scaled_until:
-            types = {name: cast for name, cast, _ in writers}
-            places = await places_kept(connection, self._statement, types, left)
-            self._scaled = [
-                (name, cast, unrounded(places[name]) if name in places else write)
-                for name, cast, write in writers
-            ]
-            self._scaled_until = time.monotonic() + _SCALES_KEPT_FOR
-        bound = [_bind(values, self._scaled) for values in messages]
+        await self._plan(connection, [parameter.oid for parameter in described.get_parameters()], left)
+        sql, bound = self._sql, [_bind(values, self._scaled) for values in messages]
         rows = [row for row in bound if not isinstance(row, CallError)]
         results: Sequence[Rows | CallError]
         if not rows:
@@ -84,14 +95,24 @@ class Runner:
         ran = iter(results)
         return [row if isinstance(row, CallError) else next(ran) for row in bound]
 
-    async def _make_plan(
-        self, connection: Any, oids: list[int], left: Callable[[], float]
-    ) -> tuple[str, list[tuple[str, str, Writer]]]:
-        writers = []
-        for name, oid in zip(self._statement.names, oids, strict=True):
-            cast, type_name, element = await connection.fetchrow(_BASE_TYPE, oid, timeout=left())
-            writers.append((name, cast, writer_for(type_name, element)))
-        return self._statement.numbered({name: cast for name, cast, _ in writers}), writers
+    async def _plan(self, connection: Any, oids: list[int], left: Callable[[], float]) -> None:
+        """Bring the casts in the SQL, and the way that each value is written, in line with the columns."""
+        if oids != self._oids:
+            parameters = []
+            for name, oid in zip(self._statement.names, oids, strict=True):
+                cast, type_name, element = await connection.fetchrow(_BASE_TYPE, oid, timeout=left())
+                parameters.append(_Parameter(name, cast, writer_for(type_name, element)))
+            self._sql = self._statement.numbered({name: cast for name, cast, _ in parameters})
+            self._oids, self._parameters, self._scaled_until = oids, parameters, 0.0
+        if time.monotonic() >= self._scaled_until:
+            parameters = self._parameters
+            types = {name: cast for name, cast, _ in parameters}
+            places = await places_kept(connection, self._statement, types, left)
+            self._scaled = [
+                each._replace(write=unrounded(places[each.name])) if each.name in places else each
+                for each in parameters
+            ]
+            self._scaled_until = time.monotonic() + _SCALES_KEPT_FOR
 
     async def _fetch(
         self,
@@ -129,9 +150,9 @@ async def _execute(connection: Any, sql: str, row: list[str | None], left: Calla
     return int(count) if count.isdigit() else 0
 
 
-def _bind(values: dict[str, Any], writers: list[tuple[str, str, Writer]]) -> list[str | None] | CallError:
+def _bind(values: dict[str, Any], parameters: list[_Parameter]) -> list[str | None] | CallError:
     row: list[str | None] = []
-    for name, type_name, write in writers:
+    for name, type_name, write in parameters:
         value = values[name]
         try:
             row.append(None if value is None else write(value))

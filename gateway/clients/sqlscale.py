@@ -7,12 +7,16 @@ In the other it is null, which the planner writes with the column's type.
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
+
+import asyncpg
 
 from gateway.core import jsontext
 from gateway.core.sqltext import Statement
+from gateway.core.sqlwrites import hidden_writes
 
-_HAS_PLAN = ("insert", "update", "with")
+_HAS_PLAN = ("insert", "update", "merge", "with")
 _MARK = re.compile(r"\(current_setting\('gateway\.p(\d+)'::text, true\)\)::numeric")
 _ROUNDING_TYPE = re.compile(r"numeric\(\d+,(-?\d+)\)|integer|bigint|smallint")
 _UNDER_DOMAIN = """
@@ -28,33 +32,59 @@ async def places_kept(
     if statement.verb not in _HAS_PLAN or statement.only_reads or "numeric" not in types.values():
         return {}
 
-    async def stored(marks: dict[str, str]) -> list[str]:
-        explain = f"explain (verbose, costs off, format json) {statement.filled(marks)}"
-        plan = await connection.fetchval(explain, timeout=left())
-        return list(_stored(jsontext.loads(plan)[0]["Plan"]))
-
     names = statement.names
     marks = {name: f"(current_setting('gateway.p{n}', true)::{types[name]})" for n, name in enumerate(names)}
-    found = enumerate(map(_MARK.fullmatch, await stored(marks)))
-    as_they_are = {column: names[int(mark[1])] for column, mark in found if mark}
-    if not as_they_are:
-        return {}
-    places: dict[str, int] = {}
-    nulls = dict.fromkeys(as_they_are.values(), "(null::numeric)")
-    for column, value in enumerate(await stored(marks | nulls)):
-        if not (name := as_they_are.get(column)) or not value.startswith("NULL::"):
-            continue
-        kind = value.removeprefix("NULL::")
-        while kind and kind != "numeric" and not _ROUNDING_TYPE.fullmatch(kind):
-            kind = await connection.fetchval(_UNDER_DOMAIN, kind, timeout=left())
-        if rounding := _ROUNDING_TYPE.fullmatch(kind or ""):
-            kept = int(rounding[1] or 0)
-            places[name] = min(kept, places.get(name, kept))
-    return places
+    sql, planner = statement.filled(marks), _Planner(connection, left)
+    found = await planner.rounded(sql)
+    if restated := hidden_writes(sql):
+        await connection.execute("savepoint gateway_scale", timeout=left())
+        for write in restated:
+            try:
+                found += await planner.rounded(write)
+            except (asyncpg.SyntaxOrAccessError, asyncpg.DataError):
+                # It is our restating that fails, which must not fail the user's statement.
+                await connection.execute("rollback to gateway_scale", timeout=left())
+        await connection.execute("release gateway_scale", timeout=left())
+    # Of a parameter that is stored twice, the fewest places come last.
+    return {names[number]: places for number, places in sorted(found, reverse=True)}
+
+
+@dataclass
+class _Planner:
+    connection: Any
+    left: Callable[[], float]
+
+    async def rounded(self, sql: str) -> list[tuple[int, int]]:
+        """The number of each mark that is stored as it is in a column that rounds, and the places kept."""
+        marks = [_MARK.fullmatch(value) for value in await self._stored(sql)]
+        if not any(marks):
+            return []
+        for mark in filter(None, marks):
+            sql = sql.replace(f"current_setting('gateway.p{mark[1]}', true)", "null")
+        return [
+            (int(mark[1]), places)
+            for mark, null in zip(marks, await self._stored(sql), strict=False)
+            if mark and (places := await self._places(null)) is not None
+        ]
+
+    async def _stored(self, sql: str) -> list[str]:
+        explain = f"explain (verbose, costs off, format json) {sql}"
+        plan = await self.connection.fetchval(explain, timeout=self.left())
+        return list(_stored(jsontext.loads(plan)[0]["Plan"]))
+
+    async def _places(self, null: str) -> int | None:
+        kind = null.removeprefix("NULL::") if null.startswith("NULL::") else None
+        while kind and kind != "numeric":
+            if rounding := _ROUNDING_TYPE.fullmatch(kind):
+                return int(rounding[1] or 0)
+            kind = await self.connection.fetchval(_UNDER_DOMAIN, kind, timeout=self.left())
+        return None
 
 
 def _stored(node: dict[str, Any], is_written: bool = False) -> Iterator[str]:
     """The values that a plan writes to tables, in the order of their columns."""
+    if node.get("Operation") == "Merge":  # its input is the source, and not what is written
+        return
     if is_written and "Output" in node:
         yield from node["Output"]
         is_written = False

@@ -23,7 +23,8 @@ _WRITES = frozenset({"insert", "update", "delete", "merge"})
 _CONTROL = frozenset({"begin", "start", "commit", "end", "rollback", "abort", "prepare", "copy"})
 
 
-def _tokens(sql: str) -> Iterator[tuple[str, str]]:
+def tokens(sql: str) -> Iterator[tuple[str, str]]:
+    """The kind and the text of each. A comment becomes one space."""
     at = 0
     while match := _TOKEN.match(sql, at):
         at = match.end()
@@ -54,7 +55,7 @@ class Statement:
         self.text = text
         self._pieces: list[tuple[bool, str]] = []  # whether it is a parameter, and its name or its text
         words, brackets, previous, ended = [], 0, "", False
-        for kind, token in _tokens(text):
+        for kind, token in tokens(text):
             if kind == "unclosed":
                 raise ValueError("a quote is not closed")
             if kind == "numbered":

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import asyncpg
 import pytest
 
+from gateway.store import Database, migrate
 from tests.support import eventually, free_port
 
 
@@ -227,7 +228,11 @@ async def test_a_write_on_the_callers_transaction_shares_its_fate(route, sales, 
 
 
 async def test_a_number_is_rounded_only_where_the_route_says_so(route, sql, database_url):
-    sql.script("create table t (id int primary key, v numeric(10,2)); insert into t values (1, 0)")
+    sql.script(
+        "create table t (id int primary key, v numeric(10,2), wide numeric); insert into t values (1, 0)"
+    )
+    upsert = "insert into t as o values (:id, 0) on conflict (id) do update"
+    merge = 'MERGE INTO public."t" o USING (select :id::int as id, :v::numeric as v) s ON o.id = s.id'
     for statement, verdict in {
         "update t set v = :v where id = :id": "rejected 22P02",
         "insert into t select :id + 1, :v": "rejected 22P02",
@@ -235,8 +240,32 @@ async def test_a_number_is_rounded_only_where_the_route_says_so(route, sql, data
         "with w as (insert into t values (:id + 1, :v) returning 1) select * from w": "rejected 22P02",
         "update t set v = :v where id = :id and v <> :v": "rejected 22P02",
         "update t set id = :v::numeric where id = :id": "rejected 22P02",
+        "insert into t values (:id + 1, 0), (:id + 2, :v), (:id + 3, default)": "rejected 22P02",
+        "insert into t select * from (VALUES (5, 0), (:id::int + 1, :v::numeric)) s": "rejected 22P02",
+        f"{upsert} set v = :v where o.v = 0": "rejected 22P02",
+        f"with w as ({upsert} set v = :v returning 1) select * from w": "rejected 22P02",
+        f"{merge} when matched then update set v = s.v": "rejected 22P02",
+        f"{merge} when matched and o.v > 0 then delete when matched then update set v = :v": "rejected 22P02",
+        f"{merge} when not matched then insert (v, id) values (s.v, default)": "rejected 22P02",
+        f"{merge} when not matched then insert values (s.id, s.v)": "rejected 22P02",
+        f"{merge} when matched then update set v = round(s.v, 2)": "delivered",
+        f"{upsert} set v = round(:v, 2), wide = :v": "delivered",
+        "insert into t values (:id, 0, 0), (:id, 0, :v) on conflict do nothing": "delivered",
+        # Alone, the second row has no type to compare by; the statement runs all the same.
+        "update t set wide = :v from (values (:id::int), ('7')) s (n) where id = n": "delivered",
         "update t set v = round(:v, 2) where id = :id": "delivered",
     }.items():
         orders = route(postgres(database_url, statement, "id v"))
         assert await orders.verdict(b'{"id": 1, "v": 1.005}') == verdict, statement
-    assert sql("select * from t") == [{"id": 1, "v": Decimal("1.01")}]
+        await orders.clients.close()
+    assert sql("select * from t") == [{"id": 1, "v": Decimal("1.01"), "wide": Decimal("1.005")}]
+
+
+async def test_a_role_named_like_our_schema_writes_to_its_own_table(route, sql, database_url):
+    role = sql.value("select current_user")
+    database = Database(database_url, role)
+    await migrate(database)
+    await database.close()
+    sql.script("create table public.jobs (id int)")
+    assert await route(postgres(database_url, "insert into jobs (id) values (:id)")).verdict() == "delivered"
+    assert sql("select * from public.jobs") == [{"id": 1}]

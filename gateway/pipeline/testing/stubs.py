@@ -13,7 +13,6 @@ from gateway.clients.calls import (
     Connection,
     Request,
     Rows,
-    Statement,
     no_answer,
     refused,
     sql_error,
@@ -23,6 +22,7 @@ from gateway.config import Problem, ProjectInvalid
 from gateway.core import jsontext
 from gateway.core.failures import Category, Failure, Stage
 from gateway.core.properties import read_headers, read_properties
+from gateway.core.sqltext import Statement
 from gateway.pipeline.testing.cases import Case, Response, WithBody
 
 Sent = dict[str, Any]

@@ -13,7 +13,7 @@ import asyncpg
 import msgspec
 import structlog
 
-from gateway.clients.together import Together
+from gateway.clients.sqlgroup import StatementGroup
 from gateway.config.models.route import Route
 from gateway.core.classify import sqlstate_category
 from gateway.core.errors import InvalidInput, StoreUnreachable
@@ -114,7 +114,7 @@ class SharedDatabase:
         self, connection: Connection, group: list[tuple[Call, Claim]]
     ) -> list[Outcome | None]:
         outcomes: list[Outcome | None] = [None] * len(group)
-        together, sends, settled = Together(), {}, []
+        together, sends, settled = StatementGroup(), {}, []
         async with asyncio.timeout(_GROUP_TIMEOUT):
             # The server must give up too, or it would keep the keys locked after we have left.
             await connection.execute(f"SET LOCAL statement_timeout = {int(_GROUP_TIMEOUT * 1100)}")

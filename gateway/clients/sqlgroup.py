@@ -13,7 +13,7 @@ from gateway.core.failures import Category
 Verdict = asyncio.Future[Rows | CallError]
 
 
-class Together:
+class StatementGroup:
     """Given to each call in place of a connection. Once all have added their statement, `run` runs them."""
 
     def __init__(self) -> None:
