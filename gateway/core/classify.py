@@ -77,16 +77,12 @@ def repeat_is_safe(idempotent: Idempotent, id_generated: bool, dedupe_key: str |
     return idempotent
 
 
-def in_doubt(failure: Failure) -> bool:
-    return failure.category in IN_DOUBT
-
-
 def under_repeat_rule(failure: Failure, repeat_safe: bool, may_have_acted: bool | None = None) -> Failure:
     """A call that may have acted, and is not safe to repeat, is `unknown_outcome`.
 
     Pass `may_have_acted` where more is known than the category says, as after a rollback.
     """
-    if repeat_safe or not (in_doubt(failure) if may_have_acted is None else may_have_acted):
+    if repeat_safe or not (failure.category in IN_DOUBT if may_have_acted is None else may_have_acted):
         return failure
     error = f"{failure.error}; it may have acted, and a repeat is not safe"
     return replace(failure, category=Category.UNKNOWN_OUTCOME, error=error)

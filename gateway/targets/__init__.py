@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING
 
 from gateway.clients import Clients
 from gateway.config.models.route import Branch, Route
+from gateway.core.classify import Idempotent, repeat_is_safe
+from gateway.core.envelope import Envelope
 from gateway.expressions import Invalid
 from gateway.targets.amqp import Amqp
 from gateway.targets.base import Kind, Target
@@ -17,7 +19,7 @@ from gateway.targets.split import Splitting
 if TYPE_CHECKING:
     from gateway.config import Project
 
-__all__ = ["compile_target", "default_concurrency", "may_act_twice"]
+__all__ = ["compile_target", "default_concurrency", "may_act_twice", "safe_to_repeat"]
 
 _PARTS_AT_ONCE = 32
 
@@ -62,9 +64,19 @@ def _is_batched(branch: Branch) -> bool:
     return bool(branch.amqp or branch.postgres)
 
 
+def _idempotence(route: Route) -> list[Idempotent]:
+    return [getattr(branch.target, "idempotent", True) for branch in route.to]
+
+
 def may_act_twice(route: Route) -> bool:
     """Whether some branch is `idempotent: false` or `by_key`."""
-    return any(getattr(branch.target, "idempotent", True) is not True for branch in route.to)
+    return any(idempotent is not True for idempotent in _idempotence(route))
+
+
+def safe_to_repeat(route: Route, envelope: Envelope) -> bool:
+    """Whether this message may be sent again, whichever branch it took."""
+    some_key = "" if route.dedupe else None
+    return all(repeat_is_safe(each, envelope.id_generated, some_key) for each in _idempotence(route))
 
 
 def default_concurrency(route: Route) -> int:

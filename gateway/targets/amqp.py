@@ -1,10 +1,9 @@
 """The `amqp` target, and the publishing that `reply` shares with it."""
 
 import re
-from functools import cached_property
 from typing import Any
 
-from gateway.clients import Clients
+from gateway.clients import Clients, tracecontext
 from gateway.clients.auth import is_credential
 from gateway.config.models.route import Route
 from gateway.config.models.targets import AmqpTarget
@@ -13,9 +12,9 @@ from gateway.core.failures import Failure
 from gateway.core.message import Scope
 from gateway.core.outcome import DELIVERED, Outcome, failed, held
 from gateway.core.properties import NAMES, change, for_forwarding, read_headers, read_properties, short_text
-from gateway.core.publishing import BROKER_AWAY, Publishes
+from gateway.core.publishing import BROKER_AWAY
 from gateway.targets import formats
-from gateway.targets.base import DEGRADED_HEADER, Part, idempotency_key
+from gateway.targets.base import DEGRADED_HEADER, Part, Sending, idempotency_key
 
 _BROKER_PAUSE = 1.0
 
@@ -38,7 +37,7 @@ class Outlet:
         if self._key is None:
             return scope.envelope.routing_key
         key = self._fixed_key or self._key(scope)
-        if len(key) > 63:
+        if len(key) > 63:  # fewer characters cannot pass 255 bytes
             try:
                 short_text(key)
             except ValueError as error:
@@ -54,19 +53,19 @@ class Outlet:
             headers[name] = build(scope)
         for name, build in self._properties:
             value = build(scope)
-            if name == "priority" and value is not None:
-                if not re.fullmatch(r"[0-9]{1,3}", str(value)):
-                    raise formats.cannot_render(
-                        "property", "`priority` is not a number up to 255", self.place
-                    )
-                value = int(value)
-            elif isinstance(value, dict | list):
-                raise formats.cannot_render("property", f"`{name}` must be text", self.place)
-            elif value is not None:
-                value = str(value)
-            if name == "expiration" and value is not None and not re.fullmatch(r"[0-9]{1,11}", str(value)):
-                raise formats.cannot_render("property", "`expiration` is not whole milliseconds", self.place)
-            properties[name] = value
+            properties[name] = None if value is None else self._property(name, value)
+
+    def _property(self, name: str, value: Any) -> str | int:
+        text = str(value)
+        if name == "priority" and not re.fullmatch(r"[0-9]{1,3}", text):
+            problem = "`priority` is not a number up to 255"
+        elif name == "expiration" and not re.fullmatch(r"[0-9]{1,11}", text):
+            problem = "`expiration` is not whole milliseconds"
+        elif isinstance(value, dict | list):
+            problem = f"`{name}` must be text"
+        else:
+            return int(text) if name == "priority" else text
+        raise formats.cannot_render("property", problem, self.place)
 
 
 def refuse_our_queues(queue: str, namespace: str, place: str) -> None:
@@ -91,11 +90,6 @@ def with_changes(raw: bytes, properties: dict[str, Any], headers: dict[str, Any]
         raise formats.cannot_render("property", problem, place, ascii(str(error))[1:-1][:1000]) from None
 
 
-def traced(raw: bytes, envelope: Envelope) -> bytes:
-    """The trace's context is known only once the call begins."""
-    return change(raw, headers={"traceparent": envelope.traceparent}) if envelope.traceparent else raw
-
-
 def unpublished(failure: Failure) -> Outcome:
     # The gateway's own connection is down, which is no fault of the message or of the target.
     return held(_BROKER_PAUSE) if failure.code == BROKER_AWAY else failed(failure)
@@ -106,13 +100,9 @@ class Amqp:
 
     def __init__(self, config: AmqpTarget, route: Route, namespace: str, clients: Clients) -> None:
         self.outlet = Outlet(config, namespace)
-        self._clients, self._route = clients, route.name
+        self.publisher = clients.publisher(route.name)
         self._format, self._hooked = config.format, route.runs_python
         self._converts = config.format not in (None, route.from_.format)
-
-    @cached_property
-    def publisher(self) -> Publishes:
-        return self._clients.publisher(self._route)
 
     def prepare(
         self,
@@ -160,7 +150,7 @@ def _edits(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
     return removed | {name: value for name, value in after.items() if repr(before.get(name)) != repr(value)}
 
 
-class Publish:
+class Publish(Sending):
     __slots__ = ("_body", "_envelope", "_key", "_raw", "_target")
     repeat_safe = True
 
@@ -169,15 +159,12 @@ class Publish:
         self._target, self._key, self._raw, self._body = target, key, raw, body
 
     async def send(self, transaction: Any = None) -> Outcome:
-        target, raw = self._target, traced(self._raw, self._envelope)
+        target, raw = self._target, self._raw
+        # Known only now, when the call's span has begun. The rest of the context is among its headers.
+        if self._envelope.traceparent and tracecontext.with_trace:
+            raw = change(raw, headers={"traceparent": self._envelope.traceparent})
         failure = await target.publisher.publish(target.outlet.exchange, self._key, raw, self._body)
         return DELIVERED if failure is None else unpublished(failure)
-
-    async def verify(self) -> bool | None:
-        return None
-
-    def response(self) -> tuple[bytes, str | None]:
-        return b"", None
 
     def preview(self) -> list[dict[str, Any]]:
         headers = {name: value for name, value in read_headers(self._raw).items() if not is_credential(name)}

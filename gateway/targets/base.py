@@ -1,5 +1,6 @@
 """What the pipeline sees of any target: render first, with no I/O, and send later."""
 
+from abc import ABC, abstractmethod
 from hashlib import sha256
 from typing import Any, NamedTuple, Protocol
 
@@ -8,7 +9,7 @@ from gateway.core.classify import under_repeat_rule
 from gateway.core.envelope import Envelope
 from gateway.core.failures import Stage
 from gateway.core.message import Scope
-from gateway.core.outcome import Outcome, failed
+from gateway.core.outcome import DELIVERED, Outcome, failed
 
 
 class Prepared(Protocol):
@@ -27,6 +28,9 @@ class Prepared(Protocol):
 
     async def verify(self) -> bool | None:
         """Whether the target already has this message; None if it cannot tell."""
+
+    async def send_reply(self) -> Outcome:
+        """Publish the envelope's `pending_reply`, and make no call."""
 
     def preview(self) -> list[dict[str, Any]]:
         """What `send` would send, one entry a request; credentials are left out."""
@@ -55,12 +59,31 @@ class Part(NamedTuple):
     """One item of a `for_each`. Its scope has an envelope of its own, with the id `parent:index`."""
 
     whole: Envelope
+    number: int
     key: str
 
 
-class Sending(Prepared, Protocol):
+class Sending(ABC):
+    """A `Prepared` that `for_each` and `reply` can wrap."""
+
+    __slots__ = ()
+    repeat_safe: bool
+
+    @abstractmethod
+    async def send(self, transaction: Any = None) -> Outcome: ...
+
+    @abstractmethod
+    def preview(self) -> list[dict[str, Any]]: ...
+
+    async def verify(self) -> bool | None:
+        return None
+
+    async def send_reply(self) -> Outcome:
+        return DELIVERED  # the route no longer has a `reply` for it
+
     def response(self) -> tuple[bytes, str | None]:
         """What the target answered, and its content type: after a `send` or `verify` that succeeded."""
+        return b"", None
 
 
 class Kind(Protocol):

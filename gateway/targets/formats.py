@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from gateway.core import jsontext
 from gateway.core.failures import Category, Failed, Failure, Stage
+from gateway.core.repeats import UnexpectedRepeat
 
 MEDIA_TYPES = {
     "json": "application/json",
@@ -124,6 +125,8 @@ def _xml(body: Any) -> bytes:
             if key == "#text":
                 element.text = None if item is None else _scalar(item)
             elif not str(key).startswith("@"):
+                if isinstance(item, UnexpectedRepeat):  # XML has one shape for one element and for many
+                    item = item.items
                 for child in item if isinstance(item, list | tuple) else (item,):
                     add(element, str(key), child)
             elif item is not None and not _declares(key):

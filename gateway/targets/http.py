@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from gateway.clients import Clients
+from gateway.clients import Clients, tracecontext
 from gateway.clients.caller import Caller
 from gateway.clients.calls import CUT_SHORT, Answer, CallError, Request
 from gateway.config.models.route import Route
@@ -18,8 +18,9 @@ from gateway.core.failures import Category
 from gateway.core.message import Scope
 from gateway.core.outcome import Outcome, delivered_with
 from gateway.steps.answers import as_response, soap_fault
+from gateway.steps.repeated import repeated_in
 from gateway.targets import formats, rules
-from gateway.targets.base import DEGRADED_HEADER, Part, failed_call, idempotency_key
+from gateway.targets.base import DEGRADED_HEADER, Part, Sending, failed_call, idempotency_key
 from gateway.targets.verify import Verifier
 
 # Producers also put a charset in `content_encoding`, which is no HTTP content coding.
@@ -34,7 +35,10 @@ class Http:
         self.caller = Caller(config, route, clients, "deliver")
         clients.probe_connections.setdefault(route.name, self.caller.connection)
         self.keys = config.sign.signing_keys if config.sign else []
-        self.verifier = Verifier(config.verify, config, self.caller, clients) if config.verify else None
+        self.repeated = repeated_in(route)
+        self.verifier = (
+            Verifier(config.verify, config, self.caller, clients, self.repeated) if config.verify else None
+        )
         self.verify_after = config.verify.after if config.verify else None
         self.keeps_scope = classify.read_scope or bool(self.verifier and self.verifier.reads_scope)
         self._address, self._method, self._idempotent = self.caller.address, config.method, config.idempotent
@@ -48,7 +52,7 @@ class Http:
         degraded: bool = False,
         dedupe_key: str | None = None,
         part: Part | None = None,
-    ) -> "Exchange":
+    ) -> "HttpSending":
         envelope, method = scope.envelope, self._method
         key = scope["idempotency_key"] = part.key if part else idempotency_key(envelope, dedupe_key)
         scope["degraded"] = degraded
@@ -64,7 +68,7 @@ class Http:
             self._describe_original(body, scope["properties"], headers)
         if degraded:
             headers[DEGRADED_HEADER] = "true"
-        return Exchange(
+        return HttpSending(
             self,
             part.whole if part else envelope,
             Request(method, self._address.url(scope), self._address.headers(scope, headers), body),
@@ -87,7 +91,7 @@ class Http:
             headers["Content-Encoding"] = packed[1].lower()
 
 
-class Exchange:
+class HttpSending(Sending):
     """One request, and what became of it."""
 
     __slots__ = ("_answer", "_envelope", "_lookup", "_request", "_scope", "_target", "repeat_safe")
@@ -107,8 +111,8 @@ class Exchange:
 
     async def send(self, transaction: Any = None) -> Outcome:
         target, request = self._target, self._request
-        if self._envelope.traceparent:
-            request.headers.setdefault("traceparent", self._envelope.traceparent)
+        if self._envelope.traceparent or tracecontext.with_baggage:
+            tracecontext.add_trace_headers(request.headers, self._envelope)
         if target.keys:
             self._sign(target.keys)
         # A SOAP call is a success only once its answer is seen to hold no Fault.
@@ -128,7 +132,7 @@ class Exchange:
         target, caller = self._target, self._target.caller
         error = caller.table_verdict(answer, soap_fault(answer) if answer.body else None)
         applying = target.rules.applying_to(answer.status)
-        if applying and (rule := rules.first_match(applying, self._scope, _reader(answer, caller))):
+        if applying and (rule := rules.first_match(applying, self._scope, _reader(answer, target))):
             was = error.category if error else None
             error = rules.apply(rule, error or caller.refusal(answer, Category.REJECTED), was)
         if error is None and answer.flaw and (target.replies or (soap and answer.flaw == CUT_SHORT)):
@@ -161,12 +165,12 @@ class Exchange:
         return [self._target.caller.preview(self._request) | {"body": formats.shown(self._request.body)}]
 
 
-def _reader(answer: Answer, caller: Caller) -> Callable[[bool], dict[str, Any]]:
-    parsed = cache(lambda: as_response(answer))
+def _reader(answer: Answer, target: Http) -> Callable[[bool], dict[str, Any]]:
+    parsed = cache(lambda: as_response(answer, target.repeated))
 
     def response(with_body: bool) -> dict[str, Any]:
         if with_body and answer.flaw:
-            raise caller.incomplete(answer)
+            raise target.caller.incomplete(answer)
         return parsed()
 
     return response

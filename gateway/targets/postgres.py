@@ -10,7 +10,7 @@ from gateway.core.classify import repeat_is_safe
 from gateway.core.message import Scope
 from gateway.core.outcome import DELIVERED, Outcome, held
 from gateway.targets import formats, rules
-from gateway.targets.base import Part, failed_call, idempotency_key
+from gateway.targets.base import Part, Sending, failed_call, idempotency_key
 
 
 class Postgres:
@@ -47,7 +47,7 @@ class Postgres:
         )
 
 
-class Write:
+class Write(Sending):
     __slots__ = ("_rows", "_scope", "_target", "_values", "repeat_safe")
     _rows: Rows
 
@@ -81,13 +81,9 @@ class Write:
             return broken
         return rules.apply(rule, error, error.category) if rule else error
 
-    async def verify(self) -> bool | None:
-        return None
-
     def response(self) -> tuple[bytes, str | None]:
-        return jsontext.dumps({"count": self._rows.count, "rows": self._rows.rows}), formats.MEDIA_TYPES[
-            "json"
-        ]
+        result = {"count": self._rows.count, "rows": self._rows.rows}
+        return jsontext.dumps(result), formats.MEDIA_TYPES["json"]
 
     def preview(self) -> list[dict[str, Any]]:
         return [{"sql": self._target.statement.text, "params": self._values}]

@@ -10,7 +10,7 @@ from gateway.core.message import Message, Scope
 from gateway.core.outcome import DELIVERED, Outcome, failed
 from gateway.steps.hooks import load_hook
 from gateway.targets import formats
-from gateway.targets.base import Part, idempotency_key
+from gateway.targets.base import Part, Sending, idempotency_key
 
 if TYPE_CHECKING:
     from gateway.config import Project
@@ -42,7 +42,7 @@ class Python:
         )
 
 
-class Invocation:
+class Invocation(Sending):
     __slots__ = ("_result", "_scope", "_target", "repeat_safe")
     _result: Any
 
@@ -58,9 +58,6 @@ class Invocation:
                 failure.category = Category(failure.code)
             return failed(under_repeat_rule(failure, self.repeat_safe))
         return DELIVERED
-
-    async def verify(self) -> bool | None:
-        return None
 
     def response(self) -> tuple[bytes, str | None]:
         result = self._result.body if isinstance(self._result, Message) else self._result

@@ -6,7 +6,7 @@ from typing import Any
 from gateway.clients.calls import CallError
 from gateway.config.models.route import Classify
 from gateway.core.classify import overruled
-from gateway.core.failures import Category
+from gateway.core.failures import Category, Failed
 from gateway.core.message import Scope
 from gateway.expressions import ExpressionError
 
@@ -31,7 +31,7 @@ def _covers(rule: Classify, code: int | str) -> bool:
     return code in rule.status if rule.status else not rule.sqlstate
 
 
-def reads_body(rule: Classify) -> bool:
+def _reads_body(rule: Classify) -> bool:
     paths = rule.when.paths if rule.when else ()
     return any(p.parts[0] == "response" and p.parts[1:2] not in (("status",), ("headers",)) for p in paths)
 
@@ -45,10 +45,11 @@ def first_match(
             return rule
         assert scope is not None
         try:
-            if rule.when.matches(scope.with_names(response=response(reads_body(rule)))):
+            if rule.when.matches(scope.with_names(response=response(_reads_body(rule)))):
                 return rule
-        except ExpressionError as error:
-            problem = f"the target answered, and a `classify` rule failed: {error}"
+        except (ExpressionError, Failed) as error:
+            why = error.failure.error if isinstance(error, Failed) else error
+            problem = f"the target answered, and a `classify` rule failed: {why}"
             raise CallError(Category.TRANSFORM, "classify", problem, may_have_acted=True) from None
     return None
 

@@ -1,6 +1,7 @@
 """`for_each`: one delivery for each item of a list.
 
-Finished parts are noted on the envelope, so a retry or a replay sends only the rest.
+Finished parts are noted on the envelope, so a retry or a replay sends only the rest. A part is
+finished once its call is, even if its `reply` is still owed.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from gateway.core.outcome import DELIVERED, FILTERED, Outcome, Result, failed
 from gateway.expressions import Expression
 from gateway.targets import formats
 from gateway.targets.base import Kind, Part, Sending, derived_id, idempotency_key, part_key
+from gateway.targets.reply import part_owed_a_reply
 
 MAX_PARTS = 10_000
 
@@ -33,13 +35,16 @@ class Splitting:
         if len(items) > MAX_PARTS:
             problem = f"`for_each` gives {len(items):,} items, over the limit of {MAX_PARTS:,}"
             raise formats.cannot_render("too_many_parts", problem, self._items.place)
-        key, done, parts = idempotency_key(whole, dedupe_key), set(whole.parts_done), {}
+        key, parts = idempotency_key(whole, dedupe_key), {}
+        done = set(whole.parts_done)
+        if whole.pending_reply is not None:
+            done -= {part_owed_a_reply(whole)}
         for index, item in enumerate(items):
             if index not in done:
                 own = scope.with_names(body=item, item=item, index=index, parent=scope["body"])
                 own[self._name] = item
                 own.envelope = replace(whole, message_id=derived_id(whole.message_id, index))
-                part = Part(whole, part_key(key, index))
+                part = Part(whole, index, part_key(key, index))
                 parts[index] = self._inner.prepare(own, True, degraded, dedupe_key, part)
         return Parts(whole, parts, len(items), self._at_once)
 
@@ -57,6 +62,10 @@ class Parts:
         return all(part.repeat_safe for part in self._parts.values())
 
     async def send(self, transaction: Any = None) -> Outcome:
+        if self._envelope.pending_reply is not None:
+            replied = await self.send_reply()
+            if replied.result is not Result.DELIVERED:
+                return replied
         left = self._left()
         step = self._at_once if transaction is None else 1
         for start in range(0, len(left), step):
@@ -70,15 +79,28 @@ class Parts:
                 elif transaction is None:  # else a later part's failure undoes this one
                     self._envelope.parts_done.append(index)
             if unfinished:
+                self._finish_part_owed_a_reply()
                 return self._of_whole(*max(unfinished, key=lambda pair: _gravity(pair[1])))
         return DELIVERED if self._count else FILTERED
+
+    async def send_reply(self) -> Outcome:
+        index = self._finish_part_owed_a_reply()
+        if index is None or index not in self._parts:  # an edit of the message or the route removed it
+            self._envelope.pending_reply = None
+            return DELIVERED
+        return self._of_whole(index, await self._parts[index].send_reply())
+
+    def _finish_part_owed_a_reply(self) -> int | None:
+        index = part_owed_a_reply(self._envelope)
+        if index is not None and index not in self._envelope.parts_done:
+            self._envelope.parts_done.append(index)
+        return index
 
     def _of_whole(self, index: int, outcome: Outcome) -> Outcome:
         if outcome.result is not Result.FAILED or outcome.failure is None:
             return outcome
-        error = (
-            f"{outcome.failure.error} (item {index}; {len(self._envelope.parts_done)} of {self._count} done)"
-        )
+        done = len(self._envelope.parts_done)
+        error = f"{outcome.failure.error} (item {index}; {done} of {self._count} done)"
         return failed(replace(outcome.failure, error=error))
 
     async def verify(self) -> bool | None:

@@ -4,18 +4,22 @@ from gateway.clients import Clients
 from gateway.clients.caller import Address, Caller
 from gateway.clients.calls import Answer, CallError, Request
 from gateway.config.models.targets import HttpTarget, Verify
+from gateway.core.failures import Failed
 from gateway.core.message import Scope
 from gateway.expressions import Expression, ExpressionError
 from gateway.steps.answers import as_response, soap_fault
+from gateway.steps.xml import Repeated
 
 _ABSENT = (404, 410)
 
 
 class Verifier:
-    def __init__(self, config: Verify, target: HttpTarget, caller: Caller, clients: Clients) -> None:
+    def __init__(
+        self, config: Verify, target: HttpTarget, caller: Caller, clients: Clients, repeated: Repeated
+    ) -> None:
         self._found, self._absent = config.found, config.absent
         self.reads_scope = bool(config.found or config.absent)
-        self._caller = caller
+        self._caller, self._repeated = caller, repeated
         self._http = clients.http("verify", caller.connection)
         shared = {name: value for name, value in target.headers.items() if not _describes_the_write(name)}
         self._address = Address(config.url, shared | config.headers, caller.secrets)
@@ -39,7 +43,7 @@ class Verifier:
             return True, answer
         if answer.flaw:
             return None, answer
-        scope = scope.with_names(response=as_response(answer))
+        scope = scope.with_names(response=as_response(answer, self._repeated))
         found, absent = _holds(self._found, scope), _holds(self._absent, scope)
         if self._absent is None:
             return found, answer
@@ -56,5 +60,5 @@ def _holds(condition: Expression | None, scope: Scope) -> bool | None:
     # Not `matches`: an answer of an unexpected shape must not pass for "absent", and the write be repeated.
     try:
         return None if condition is None else bool(condition.evaluate(scope))
-    except ExpressionError:
+    except (ExpressionError, Failed):
         return None

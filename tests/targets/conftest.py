@@ -58,7 +58,7 @@ class Route:
 async def route(offline_project):
     made = []
 
-    def build(to, publisher=None, **keys):
+    def build(to, publisher=lambda name: None, **keys):
         offline_project.route("orders", {"to": to, **keys})
         made.append(clients := Clients(publisher))
         return Route(compile_project(load_project(offline_project.path), clients)["orders"], clients)

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from gateway.config import ProjectInvalid, load_project
 from gateway.core import signing
 from gateway.core.classify import sqlstate_category, status_category, under_repeat_rule
+from gateway.core.envelope import Envelope
 from gateway.core.failures import NO_EFFECT, Failure, Stage
 from gateway.core.sqltext import Statement
-from gateway.targets import default_concurrency, may_act_twice
+from gateway.targets import default_concurrency, may_act_twice, safe_to_repeat
 
 
 @given(st.integers(100, 999))
@@ -91,7 +92,7 @@ SQL = {"url": "postgresql://db.example/x", "idempotent": True}
         ({"postgres": SQL | {"sql": "select 1; select 2"}}, "more than one statement"),
         ({"postgres": SQL | {"sql": "select $1"}}, "`:name`"),
         ({"postgres": SQL | {"sql": "select '{{ body.id }}'"}}, "not a template"),
-        ({"postgres": SQL | {"sql": "select 1", "url": "mysql://x"}}, "not a database URL"),
+        ({"postgres": SQL | {"sql": "select 1", "url": "mysql://x"}}, "not a PostgreSQL URL"),
     ],
 )
 def test_a_mistake_is_named_at_load(offline_project, to, words):
@@ -111,3 +112,20 @@ def test_concurrency_is_what_the_most_delicate_branch_can_take(offline_project):
         (256, True),
         (32, False),
     ]
+
+
+@pytest.mark.parametrize(
+    ("idempotent", "keys", "with_id", "without"),
+    [
+        (True, {}, True, True),
+        (False, {"dedupe": {"key": "body.id"}}, False, False),
+        ("by_key", {}, True, False),
+        ("by_key", {"dedupe": {"key": "body.id"}}, True, True),
+    ],
+)
+def test_a_repeat_is_safe_only_if_it_is_on_every_branch(offline_project, idempotent, keys, with_id, without):
+    to = [{"when": "body.x", "amqp": {"queue": "x"}}, {"http": HTTP | {"idempotent": idempotent}}]
+    offline_project.route("a", {"to": to, **keys})
+    route = load_project(offline_project.path).routes["a"]
+    assert safe_to_repeat(route, Envelope("a", 0)) is with_id
+    assert safe_to_repeat(route, Envelope("a", 0, id_generated=True)) is without

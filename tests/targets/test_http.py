@@ -209,6 +209,16 @@ async def test_rules_come_ahead_of_the_table(route, target):
         assert await orders.verdict() == verdict, answer
 
 
+async def test_an_xml_element_that_repeats_unexpectedly_is_no_success_and_no_absence(route, target):
+    condition = "response.body.r.error.code == 'X'"
+    verify = {"url": target.url, "found": condition}
+    orders = route(http(target, False, verify=verify), classify=[{"when": condition, "as": "permanent"}])
+    for count, verdict, found in (1, "rejected 200", True), (2, "unknown_outcome classify", None):
+        errors = "<error><code>X</code></error>" * count
+        target.answer(Reply(200, f"<r>{errors}</r>", {"Content-Type": "text/xml"}))
+        assert (await orders.verdict(), await (await orders.call()).verify()) == (verdict, found)
+
+
 async def test_retry_after_is_honoured_capped_or_ignored(route, target):
     orders = route(http(target))
 
