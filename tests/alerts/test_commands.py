@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from email import message_from_bytes, policy
 
 import pytest
 from typer.testing import CliRunner
@@ -14,6 +15,7 @@ from gateway.core.alerting.terms import Kind
 from gateway.core.errors import Conflict, InvalidInput, NotFound
 from gateway.store import Database, incidents, migrate, notifications
 from tests.support import Reply
+from tests.support.listener import Listener
 
 HTTP = {"url": "http://erp.example/orders", "idempotent": True}
 
@@ -99,6 +101,43 @@ def test_a_test_alert_reaches_each_channel_and_a_failure_names_no_url(offline_pr
     assert errors == [None, None, "it answered 302", "Apprise does not understand its URL"]
     assert [(call.json["kind"], call.json["level"]) for call in target.calls] == [("test", "info")]
     assert "test alert" in chat.calls[0].json["title"]
+
+
+class MailServer(Listener):
+    """Just enough SMTP to take a mail."""
+
+    def __init__(self):
+        super().__init__()
+        self.mails = []
+
+    def serve(self, connection):
+        lines = connection.makefile("rb")
+        connection.sendall(b"220 ready\r\n")
+        for line in lines:
+            if line.upper().startswith(b"DATA"):
+                connection.sendall(b"354 go on\r\n")
+                data = b"".join(iter(lines.readline, b".\r\n"))
+                self.mails.append(message_from_bytes(data, policy=policy.default))
+            connection.sendall(b"250 ok\r\n")
+
+
+def test_an_alert_arrives_whole_by_mail_and_by_ntfy(offline_project, target, make_target):
+    refusing = make_target()
+    refusing.answer(403)
+    with MailServer() as smtp:
+        urls = [
+            f"mailto://127.0.0.1:{smtp.port}?from=gateway@example.com&to=oncall@example.com",
+            *(f"{each.url.replace('http', 'ntfy')}/pager?mode=private" for each in (target, refusing)),
+        ]
+        channels = [{"name": f"c{n}", "apprise": url} for n, url in enumerate(urls)]
+        offline_project.settings({"alerts": {"channels": channels}})
+        errors = [outcome["error"] for outcome in data(offline_project, "incidents", "test")]
+
+    assert errors == [None, None, "the service did not take it"]
+    (mail,), (push,) = smtp.mails, [call.json for call in target.calls]
+    assert mail["Subject"] == push["title"] == "INFO: This is a test alert (gateway)"
+    for text in (mail.get_body(("plain",)).get_content(), push["message"]):
+        assert "Run: gateway incidents" in text.splitlines()
 
 
 @pytest.mark.parametrize(

@@ -175,3 +175,30 @@ def test_the_store_and_the_broker_going_away_make_one_alert_each(
         "broker_unreachable",
         "store_unreachable",
     ]
+
+
+def test_the_recovery_notice_outlives_a_worker_killed_with_store_and_broker_away(
+    project, target, make_target, proxy, database_url, amqp_url, tmp_path
+):
+    channel, store, broker = make_target(), proxy(database_url), proxy(amqp_url)
+    project.env |= {"GATEWAY_DATABASE_URL": store.url, "GATEWAY_AMQP_URL": broker.url}
+    project.env["XDG_STATE_HOME"] = str(state := tmp_path / "state")
+    project.settings({"alerts": {**QUICK, "channels": [{"name": "team", "webhook": channel.url}]}})
+    project.route("orders", http(target))
+    first = project.run()
+
+    for service in (store, broker):
+        service.refuse()
+        service.reset()
+    first.wait_for_log("alert sent")
+    first.kill()
+    for service in (store, broker):
+        service.heal()
+    second = project.run()
+
+    wait_until(lambda: "resolved" in events(channel))
+    wait_until(lambda: not list(state.glob("*/*")))
+    assert second.stop() == 0
+    # The kill may come before the send is recorded.
+    assert events(channel) in (["opened", "resolved"], ["opened", "opened", "resolved"])
+    assert len({call.json["incident"] for call in channel.calls}) == 1

@@ -39,7 +39,7 @@ class Finding:
     parked: Counts | None = None  # the final failures that it is about, by category
 
 
-def terms(profile: Profile, kind: Kind) -> tuple[float, float]:
+def waits_for(profile: Profile, kind: Kind) -> tuple[float, float]:
     """The `wait` and the `warning_for` of a kind of finding on this route."""
     rules = profile.rules
     wait = rules.group_wait
@@ -61,7 +61,7 @@ def alerts_at_once(profile: Profile, category: str) -> Kind | None:
 
 
 def _finding(view: View, key: str, kind: Kind, text: str, now: float) -> Finding:
-    wait, warning_for = terms(view.profile, kind)
+    wait, warning_for = waits_for(view.profile, kind)
     profile = view.profile
     return Finding(key, kind, profile.name, text, profile.level, wait, now, now, warning_for=warning_for)
 
@@ -130,7 +130,6 @@ def _final_failures(view: View, now: float) -> Iterator[Finding]:
         for kind in sorted(filter(None, kinds | {Kind.FAILURES if key in over else None})):
             about = categories if kind is Kind.FAILURES else [kind.value]
             examples = [view.final[Category(category)] for category in about]
-            count = sum(longer[category] for category in about)
             text = {
                 Kind.FAILURES: f"Messages have failed for good, and are parked ({', '.join(about)}).",
                 Kind.AUTH: "The gateway's credentials were refused.",
@@ -140,8 +139,7 @@ def _final_failures(view: View, now: float) -> Iterator[Finding]:
                 _finding(view, key, kind, text, now),
                 seen_at=min(max(example.at for example in examples), now),
                 example=examples[0],
-                needs_person=count > 0
-                and (kind is Kind.UNKNOWN_OUTCOME or profile.criticality == "critical"),
+                needs_person=(kind is Kind.UNKNOWN_OUTCOME or profile.criticality == "critical"),
                 parked={category: longer[category] for category in categories},
             )
 
@@ -192,9 +190,7 @@ def _trends(view: View, now: float) -> Iterator[Finding]:
         finding = warning(Kind.RETRIES, f"{share:.0%} of tries need a retry, up from {share_before:.0%}.")
         yield replace(finding, example=max(view.failed.values(), key=lambda e: e.at, default=None))
     if tries_before >= _ENOUGH_TRIES:
-        took, took_before = (
-            recent.get("micros", 0) / tries / 1e6,
-            before.get("micros", 0) / tries_before / 1e6,
-        )
+        took = recent.get("micros", 0) / tries / 1e6
+        took_before = before.get("micros", 0) / tries_before / 1e6
         if took > max(took_before * rules.slowdown, took_before + 0.1):
             yield warning(Kind.SLOWER, f"A try takes {duration(took)}, up from {duration(took_before)}.")

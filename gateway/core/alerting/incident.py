@@ -17,7 +17,7 @@ class Tally(msgspec.Struct):
     still_parked: int = 0
 
 
-class Touched(msgspec.Struct):
+class Impact(msgspec.Struct):
     """One route's part in an incident."""
 
     source: str
@@ -42,7 +42,7 @@ class Incident(msgspec.Struct):
     description: str = ""
     symptoms: dict[Kind, str] = {}
     example: Example | None = None
-    routes: dict[str, Touched] = {}
+    routes: dict[str, Impact] = {}
 
     holding: dict[Kind, float] = {}  # since when each kind of finding has held
     told: list[Kind] = []
@@ -66,7 +66,7 @@ class Incident(msgspec.Struct):
 
     @property
     def tally(self) -> Tally:
-        parts = [msgspec.structs.astuple(touched.tally) for touched in self.routes.values()]
+        parts = [msgspec.structs.astuple(impact.tally) for impact in self.routes.values()]
         return Tally(*map(sum, zip(*parts, strict=True)))
 
     def silenced(self, now: float) -> bool:
@@ -80,7 +80,8 @@ class StoreAlarm(msgspec.Struct):
     unsent: list[tuple[str, str, bytes]] = []  # channel, event, alert
     speaker: bool | None = None  # whether this worker is the one that tells; None until that is settled
     may_inherit: bool = True  # another worker may have stopped before it had told all
-    recorded: tuple[object, ...] = ()  # who had heard what, when it last left a record
+    recorded: tuple[object, ...] = ()  # who had heard what, when it last left a record in RabbitMQ
+    on_disk: tuple[object, ...] = ()  # the same, for its last record on disk
 
 
 class Notice(msgspec.Struct):

@@ -7,7 +7,7 @@ import msgspec
 
 from gateway.core.alerting.findings import Finding, find
 from gateway.core.alerting.incident import Incident, Notice
-from gateway.core.alerting.incidents import advance
+from gateway.core.alerting.lifecycle import advance
 from gateway.core.alerting.measure import HISTORY, SAMPLE_EVERY, Depths, Memory, Parked, Sample, View, measure
 from gateway.core.alerting.terms import LEVELS, Kind, Listener, Profile, Rules
 from gateway.core.counts import RouteCounts, Survey, WorkerReport

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from gateway.core.advice import advice as advice_on
-from gateway.core.alerting.incident import Incident
+from gateway.core.alerting.incident import Incident, Notice
 from gateway.core.alerting.terms import PARKING, WAITING, Event, Kind, duration
 from gateway.core.envelope import new_id
 
@@ -87,9 +87,8 @@ def describe(incident: Incident, console_url: str = "") -> dict[str, Any]:
     # What does not pass by itself lasts until it has been dealt with.
     if incident.resolved_at and not incident.cause_at and incident.kind in PARKING:
         ended = incident.resolved_at
-    symptoms = [text for kind, text in incident.symptoms.items() if kind is not incident.kind]
-    if incident.cause_at:
-        symptoms = [text for kind, text in incident.symptoms.items() if kind not in {incident.kind, *WAITING}]
+    implied = {incident.kind, *WAITING} if incident.cause_at else {incident.kind}
+    symptoms = [text for kind, text in incident.symptoms.items() if kind not in implied]
     return {
         "incident": incident.id,
         "state": incident.state,
@@ -114,7 +113,7 @@ def describe(incident: Incident, console_url: str = "") -> dict[str, Any]:
         "last_attempt_at": example and moment(example.at),
         "next_attempt_at": example and moment(None if incident.resolved_at else example.next_attempt_at),
         "counts": msgspec.structs.asdict(incident.tally),
-        "counts_by_route": {name: msgspec.structs.asdict(touched.tally) for name, touched in routes.items()},
+        "counts_by_route": {name: msgspec.structs.asdict(impact.tally) for name, impact in routes.items()},
         "started_at": moment(incident.started_at),
         "opened_at": moment(incident.opened_at),
         "escalated_at": moment(incident.escalated_at),
@@ -160,6 +159,10 @@ def alert(incident: Incident, event: Event, namespace: str, console_url: str) ->
     title = f"{label}: {facts['title']} ({namespace})"
     text = "\n".join([title, *lines(facts)])
     return {"version": 1, "event": event, "namespace": namespace, **facts, "title": title, "text": text}
+
+
+def encoded(notice: Notice, namespace: str, console_url: str) -> bytes:
+    return msgspec.json.encode(alert(notice.incident, notice.event, namespace, console_url))
 
 
 def lines(facts: dict[str, Any]) -> list[str]:

@@ -8,16 +8,15 @@ import asyncio
 import time
 from functools import partial
 
-import msgspec
 import structlog
 
 from gateway.config.alerting import listeners_of, profiles_of, rules_of
 from gateway.core.alerting.incident import Incident
 from gateway.core.alerting.measure import HISTORY
 from gateway.core.alerting.watch import Watch
-from gateway.core.alerting.wording import alert, describe, new_incident_id
+from gateway.core.alerting.wording import describe, encoded, new_incident_id
 from gateway.core.errors import StoreUnreachable
-from gateway.runtime.alerting.notifying import Couriers
+from gateway.runtime.alerting.notifying import Senders
 from gateway.runtime.alerting.readings import read_inputs
 from gateway.runtime.alerting.store_alarm import sound_store_alarm
 from gateway.runtime.context import Context
@@ -54,7 +53,7 @@ class _Watcher:
             {name for name, route in project.routes.items() if route.ordering},
         )
         self._lease = Lease(context.database, "alerting", context.worker_id, _LEASE_SECONDS)
-        self._couriers = Couriers(context.database, alerts.channels)
+        self._senders = Senders(context.database, alerts.channels)
         self._in_step: int | None = None  # the lease's epoch, while our memory is the same as the stored one
         self._tidied_at = time.time()
 
@@ -68,7 +67,7 @@ class _Watcher:
                     # The store alarm tells of it. Let the heartbeats return first: their rows are stale.
                     await wait_for_event(self._context.stopping, 2 * INTERVAL)
         finally:
-            await self._couriers.finish()
+            await self._senders.finish()
             await self._lease.release()
 
     async def _round(self) -> None:
@@ -87,15 +86,10 @@ class _Watcher:
         self._in_step = None
         result = self._watch.look(live, inputs)
         result.survey.unsent_alerts = sum(unsent.values())
-        namespace, console = database.namespace, self._settings.console_url
+        console = self._settings.console_url
         alerts = [
-            (
-                n.incident.id,
-                n.channel,
-                n.event,
-                msgspec.json.encode(alert(n.incident, n.event, namespace, console)),
-            )
-            for n in result.notices
+            (notice.incident.id, notice.channel, notice.event, encoded(notice, database.namespace, console))
+            for notice in result.notices
         ]
         async with database.transaction() as connection:
             await lease.check(connection)
@@ -105,7 +99,7 @@ class _Watcher:
             await watch.save(database, connection, result.survey, self._watch.memory, result.samples)
         self._in_step = lease.epoch
 
-        self._couriers.wake({*unsent, *(notice.channel for notice in result.notices)})
+        self._senders.wake({*unsent, *(notice.channel for notice in result.notices)})
         for incident in live:
             if incident.state != before.get(incident.id, "pending"):
                 _log(incident)

@@ -22,7 +22,7 @@ def wait_after(attempts: int) -> float:
     return min(2.0 ** min(attempts - 1, 10), _LONGEST_WAIT)
 
 
-class Couriers:
+class Senders:
     def __init__(self, database: Database, channels: Iterable[Channel]) -> None:
         self._database = database
         self._channels = {channel.name: channel for channel in channels}
@@ -31,7 +31,7 @@ class Couriers:
     def wake(self, names: Iterable[str]) -> None:
         for name in names:
             if name in self._channels and (name not in self._tasks or self._tasks[name].done()):
-                self._tasks[name] = spawn(self._carry(self._channels[name]))
+                self._tasks[name] = spawn(self._send_all(self._channels[name]))
 
     async def finish(self) -> None:
         """What is not sent in a moment stays in the store for the next worker."""
@@ -40,7 +40,7 @@ class Couriers:
         for task in self._tasks.values():
             task.cancel()
 
-    async def _carry(self, channel: Channel) -> None:
+    async def _send_all(self, channel: Channel) -> None:
         with suppress(StoreUnreachable):
             while notification := await notifications.take(self._database, channel.name):
                 about = {

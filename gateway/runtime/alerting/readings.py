@@ -57,6 +57,6 @@ async def _depths(broker: "Broker", source_queues: Mapping[str, str]) -> dict[st
     ]
     try:
         async with asyncio.timeout(_BROKER_TIMEOUT):
-            return await broker.depths(queues)
+            return await broker.topology.depths(queues)
     except (GatewayError, TimeoutError):
         return None

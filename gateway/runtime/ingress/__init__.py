@@ -45,7 +45,7 @@ class Listener:
 
         settings = project.settings.ingress
         server = self._server or Server(self._broker, self._may_publish)
-        doors = server.doors_of(project)
+        endpoints = server.endpoints_of(project)
         tls = _tls(settings)
         was = self._settings
         if was is None or (was.listen, bool(was.tls)) != (settings.listen, bool(tls)):
@@ -55,7 +55,7 @@ class Listener:
             self._listening = listening
             log.info("listening for HTTP sources", address=settings.listen)
         self._server, self._settings, self._tls = server, settings, tls
-        server.use(doors, settings.timeout)
+        server.use(endpoints, settings.timeout)
         assert self._listening is not None
         await self._listening.start_serving()
 

@@ -14,11 +14,11 @@ from yarl import URL
 from gateway.broker import Broker
 from gateway.config import Project
 from gateway.core import jsontext
-from gateway.runtime.ingress.requests import Door, Refusal, Room, busy
+from gateway.runtime.ingress.endpoint import BodyBudget, Endpoint, Refusal, busy
 
 log = structlog.get_logger()
 
-_ROOM = 32 << 20
+_BODY_BYTES = 32 << 20
 _MOST_CONNECTIONS = 2000
 _LET_READ = 1.0
 _LOG_EVERY = 60.0
@@ -33,26 +33,26 @@ class Server:
         self._broker = broker
         self._may_publish = may_publish
         self._mark = hashlib.sha256(broker.names.namespace.encode()).hexdigest()[:16]
-        self._doors: dict[str, Door] = {}
-        self._room = Room(_ROOM)
+        self._endpoints: dict[str, Endpoint] = {}
+        self._budget = BodyBudget(_BODY_BYTES)
         self._timeout = 0.0
         self._http = web.Server(self._answer)
         self._under_way = 0
         self._draining = False
         self._logged_at: dict[tuple[str, int], float] = {}
 
-    def doors_of(self, project: Project) -> dict[str, Door]:
+    def endpoints_of(self, project: Project) -> dict[str, Endpoint]:
         return {
-            route.from_.http.path: Door(
+            route.from_.http.path: Endpoint(
                 self._broker, self._may_publish, route, route.from_.http, project.settings
             )
             for route in project.routes.values()
             if route.from_.http
         }
 
-    def use(self, doors: dict[str, Door], timeout: float) -> None:
-        self._doors, self._timeout = doors, timeout
-        self._room.size = max(_ROOM, *(door.max_body for door in doors.values()))
+    def use(self, endpoints: dict[str, Endpoint], timeout: float) -> None:
+        self._endpoints, self._timeout = endpoints, timeout
+        self._budget.size = max(_BODY_BYTES, *(endpoint.max_body for endpoint in endpoints.values()))
 
     def connection(self) -> asyncio.Protocol:
         if len(self._http.connections) >= _MOST_CONNECTIONS:
@@ -91,21 +91,21 @@ class Server:
         await self._http.shutdown(0.5)
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        door = self._doors.get(request.path.rstrip("/") or "/")
+        endpoint = self._endpoints.get(request.path.rstrip("/") or "/")
         self._under_way += 1
         try:
-            if door is None:
+            if endpoint is None:
                 raise Refusal(404, "no route takes this path")
             if request.method != "POST":
                 raise Refusal(405, "only POST is taken", Allow="POST")
-            message_id = await door.take(request, self._room)
+            message_id = await endpoint.take(request, self._budget)
             response = self._json(202, {"message_id": jsontext.showable(message_id)}, {})
         except Exception as error:
             if not isinstance(error, Refusal):
                 log.error("internal defect", exc_info=error)
             refusal = error if isinstance(error, Refusal) else busy("the gateway failed to take the message")
-            if door is not None:
-                self._log(door.route, refusal)
+            if endpoint is not None:
+                self._log(endpoint.route, refusal)
             response = self._json(refusal.status, {"error": refusal.error}, refusal.headers)
         finally:
             self._under_way -= 1

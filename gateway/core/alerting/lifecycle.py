@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gateway.core.alerting.findings import FAILURE_WINDOW, Finding, untold
-from gateway.core.alerting.incident import Incident, Notice, Tally, Touched
+from gateway.core.alerting.incident import Impact, Incident, Notice, Tally
 from gateway.core.alerting.measure import View
-from gateway.core.alerting.telling import tell
+from gateway.core.alerting.notices import tell
 from gateway.core.alerting.terms import PARKING, TRENDS, WAITING, Kind, Level, Listener, Rules, rank
 from gateway.core.counts import since, succeeded
 from gateway.core.failures import TARGET_FAULTS, Category
@@ -16,6 +16,7 @@ _SETTLING = 2.5
 _BLIP = 5.0  # a shorter stop explains no backlog
 _LONGEST_STEP = 10.0
 _STOPS_THE_FLOW = frozenset({Kind.MASS_FAILURE, Kind.STOPPED})
+_SYMPTOMS = WAITING | TRENDS | {Kind.UNATTENDED, Kind.MASS_FAILURE}
 
 
 def advance(
@@ -32,24 +33,22 @@ def advance(
     by_key = {incident.key: incident for incident in incidents}
     found: dict[str, list[Finding]] = {}
     # Causes first, so that their symptoms find them.
-    for finding in sorted(
-        findings, key=lambda f: (f.kind is Kind.MASS_FAILURE or f.kind in _SYMPTOMS, f.kind.order)
-    ):
+    for finding in sorted(findings, key=lambda f: (f.kind in _SYMPTOMS, f.kind.order)):
         if joined := _join(finding, by_key, found, views, now):
             if joined.key not in by_key:
                 by_key[joined.key] = Incident(
                     new_id(), joined.key, joined.kind, joined.since, joined.since, joined.seen_at
                 )
-            _take_in(by_key[joined.key], joined, views.get(joined.route), now)
+            _add_finding(by_key[joined.key], joined, views.get(joined.route), now)
             found.setdefault(joined.key, []).append(joined)
 
     notices: list[Notice] = []
     incidents.clear()
     for key, incident in by_key.items():
-        touched = {name: views[name] for name in incident.routes if name in views}
-        rules = [view.profile.rules for view in touched.values()] or [defaults]
+        own_views = {name: views[name] for name in incident.routes if name in views}
+        rules = [view.profile.rules for view in own_views.values()] or [defaults]
         incident.silenced_until = silences.get(key, incident.silenced_until)
-        due = _follow(incident, found.get(key, []), touched, now)
+        due = _follow(incident, found.get(key, []), own_views, now)
         quiet = now - incident.troubled_at >= max(_SETTLING, *(r.resolve_after for r in rules))
         if incident.state == "pending" and not due:
             if key in found or not quiet:
@@ -57,14 +56,11 @@ def advance(
             continue
         if incident.state == "pending":
             incident.state, incident.opened_at = "open", now
-        elif quiet and not _waits_for_person(incident, touched):
-            _resolve(incident, touched, now)
+        elif quiet and not _waits_for_person(incident, own_views):
+            _resolve(incident, own_views, now)
         notices += tell(incident, due, rules, listeners, now)
         incidents.append(incident)
     return notices
-
-
-_SYMPTOMS = WAITING | TRENDS | {Kind.UNATTENDED}
 
 
 def _join(
@@ -85,11 +81,8 @@ def _join(
     if finding.kind is Kind.MASS_FAILURE and not own and with_parked:
         return replace(finding, key=with_parked[0].key)
     if finding.kind is Kind.UNATTENDED:
-        return (
-            None
-            if any(i.state == "open" and i.routes[finding.route].tally.still_parked for i in others)
-            else finding
-        )
+        told = any(i.state == "open" and i.routes[finding.route].tally.still_parked for i in others)
+        return None if told else finding
     if finding.kind is Kind.STOPPED:
         return None if any(i.kind is Kind.BROKER and i.state == "open" for i in others) else finding
     if finding.kind in TRENDS:
@@ -112,7 +105,7 @@ def _recovering(cause: Incident, view: View, now: float) -> bool:
     return now - cause.cause_at < 120 or (earlier is not None and view.queued < earlier.backlog)
 
 
-def _take_in(incident: Incident, finding: Finding, view: View | None, now: float) -> None:
+def _add_finding(incident: Incident, finding: Finding, view: View | None, now: float) -> None:
     incident.troubled_at = max(incident.troubled_at, finding.seen_at)
     incident.needs_person |= finding.needs_person
     incident.holding.setdefault(finding.kind, now)
@@ -124,18 +117,18 @@ def _take_in(incident: Incident, finding: Finding, view: View | None, now: float
     if view is None:
         return
     if finding.route not in incident.routes:
-        incident.routes[finding.route] = _touch(incident, view, now)
-    touched = incident.routes[finding.route]
+        incident.routes[finding.route] = _new_impact(incident, view, now)
+    impact = incident.routes[finding.route]
     for category, count in (finding.parked or {}).items():
         name = f"parked:{category}"
         before = view.totals[name] - count
-        touched.baseline[name] = (
-            min(before, touched.baseline.get(name, 0)) if category in touched.categories else before
+        impact.baseline[name] = (
+            min(before, impact.baseline.get(name, 0)) if category in impact.categories else before
         )
-        touched.categories = sorted({*touched.categories, category})
+        impact.categories = sorted({*impact.categories, category})
 
 
-def _touch(incident: Incident, view: View, now: float) -> Touched:
+def _new_impact(incident: Incident, view: View, now: float) -> Impact:
     profile = view.profile
     baseline = {**view.sample(now).counts, "retries": view.memory.calm_retries}
     destination, categories = ", ".join(profile.destinations), []
@@ -144,7 +137,7 @@ def _touch(incident: Incident, view: View, now: float) -> Touched:
         categories = sorted(category.value for category in TARGET_FAULTS | {Category.EXPIRED})
         for category, count in untold(view, now - FAILURE_WINDOW).items():
             baseline[f"parked:{category}"] -= count
-    return Touched(
+    return Impact(
         profile.source,
         destination,
         profile.operation,
@@ -203,15 +196,15 @@ def _recovery_is_unproven(incident: Incident, views: Mapping[str, View]) -> bool
     )
 
 
-def _count(incident: Incident, touched: Touched, view: View, now: float) -> None:
-    more = since(view.totals, touched.baseline)
-    parked = sum(more.get(f"parked:{category}", 0) for category in touched.categories)
-    stored = sum(view.parked.by_category.get(category, 0) for category in touched.categories)
-    tally = touched.tally
+def _count(incident: Incident, impact: Impact, view: View, now: float) -> None:
+    more = since(view.totals, impact.baseline)
+    parked = sum(more.get(f"parked:{category}", 0) for category in impact.categories)
+    stored = sum(view.parked.by_category.get(category, 0) for category in impact.categories)
+    tally = impact.tally
     if incident.kind is Kind.UNATTENDED:
         unseen = view.parked.unseen
         affected = max(tally.affected, unseen)
-        touched.tally = Tally(affected, parked=affected, still_parked=sum(view.parked.by_category.values()))
+        impact.tally = Tally(affected, parked=affected, still_parked=sum(view.parked.by_category.values()))
         return
     # Once the trouble is over, new traffic is not counted in.
     if now - incident.troubled_at <= _SETTLING or incident.state == "pending":
@@ -238,7 +231,7 @@ def _waits_for_person(incident: Incident, views: Mapping[str, View]) -> bool:
 def _resolve(incident: Incident, views: Mapping[str, View], now: float) -> None:
     incident.state, incident.resolved_at = "resolved", now
     for name, view in views.items():
-        touched = incident.routes[name]
-        touched.tally.waiting = 0
-        for category in touched.categories:
+        impact = incident.routes[name]
+        impact.tally.waiting = 0
+        for category in impact.categories:
             view.memory.reported[f"parked:{category}"] = view.totals.get(f"parked:{category}", 0)

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import hmac
 import time
+from dataclasses import dataclass
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
@@ -35,12 +36,12 @@ def busy(error: str) -> Refusal:
     return Refusal(503, error, Retry_After=str(RETRY_AFTER))
 
 
-class Room:
+@dataclass
+class BodyBudget:
     """Bounds the bytes of all the bodies that a worker has in hand."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.used = 0
+    size: int
+    used: int = 0
 
 
 def _digest(token: str) -> bytes:
@@ -48,14 +49,14 @@ def _digest(token: str) -> bytes:
     return hashlib.sha256(token.strip().encode("utf-8", "surrogateescape")).digest()
 
 
-def _short(request: web.BaseRequest, header: str) -> str | None:
+def _short_header(request: web.BaseRequest, header: str) -> str | None:
     value = request.headers.get(header, "").strip()
     if len(value.encode("utf-8", "surrogateescape")) > _LONGEST_TEXT:
         raise Refusal(400, f"the header {header} is longer than {_LONGEST_TEXT} bytes")
     return value or None
 
 
-class Door:
+class Endpoint:
     def __init__(
         self, broker: Broker, may_publish: asyncio.Event, route: Route, source: HttpSource, settings: Settings
     ) -> None:
@@ -73,7 +74,7 @@ class Door:
         self._measured_at = float("-inf")
         self._measuring = asyncio.Lock()
 
-    async def take(self, request: web.BaseRequest, room: Room) -> str:
+    async def take(self, request: web.BaseRequest, budget: BodyBudget) -> str:
         """Gives the message's id once RabbitMQ has confirmed it. Raises Refusal."""
         self._check_sender(request)
         if (request.content_length or 0) > self.max_body:
@@ -87,12 +88,12 @@ class Door:
             request.writer.output_size = 0
         body = bytearray()
         try:
-            await self._read(request, body, room)
+            await self._read(request, body, budget)
             self._check_signature(request, body)
             message_id, properties = self._describe(request)
             await self._publish(properties, bytes(body))
         finally:
-            room.used -= len(body)
+            budget.used -= len(body)
         return message_id
 
     def _check_sender(self, request: web.BaseRequest) -> None:
@@ -127,15 +128,15 @@ class Door:
     def _too_large(self) -> Refusal:
         return Refusal(413, f"the body is larger than {self.max_body} bytes")
 
-    async def _read(self, request: web.BaseRequest, body: bytearray, room: Room) -> None:
+    async def _read(self, request: web.BaseRequest, body: bytearray, budget: BodyBudget) -> None:
         try:
             async with asyncio.timeout(self._timeout):
                 while chunk := await request.content.readany():
                     if len(body) + len(chunk) > self.max_body:
                         raise self._too_large()
-                    if room.used + len(chunk) > room.size:
+                    if budget.used + len(chunk) > budget.size:
                         raise busy("too many large requests are under way")
-                    room.used += len(chunk)
+                    budget.used += len(chunk)
                     body += chunk
         except TimeoutError:
             raise Refusal(408, f"the body did not arrive within {self._timeout:g}s") from None
@@ -144,13 +145,15 @@ class Door:
 
     def _describe(self, request: web.BaseRequest) -> tuple[str, bytes]:
         # Only `webhook-id` is signed: under any other id, a recorded request could be sent again.
-        message_id = _short(request, signing.ID_HEADER if self._keys else "Idempotency-Key") or new_id()
+        message_id = (
+            _short_header(request, signing.ID_HEADER if self._keys else "Idempotency-Key") or new_id()
+        )
         properties = {
             "message_id": message_id,
             "timestamp": int(time.time()),
-            "content_type": _short(request, "Content-Type"),
-            "content_encoding": _short(request, "Content-Encoding"),
-            "correlation_id": _short(request, "X-Correlation-Id"),
+            "content_type": _short_header(request, "Content-Type"),
+            "content_encoding": _short_header(request, "Content-Encoding"),
+            "correlation_id": _short_header(request, "X-Correlation-Id"),
         }
         headers = {
             name: ", ".join(request.headers.getall(name))

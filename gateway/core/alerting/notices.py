@@ -47,14 +47,12 @@ def tell(
         event = "reminder"
 
     notices = [Notice(incident, event, channel) for channel in incident.heard] if event else []
+    escalated = bool(incident.escalated_at)
+    first_event: Event = "escalated" if incident.escalated_at == now else "opened"
     for listener in listeners:
-        if listener.name not in incident.heard and hears(
-            listener, incident.level, bool(incident.escalated_at)
-        ):
+        if listener.name not in incident.heard and hears(listener, incident.level, escalated):
             incident.heard.append(listener.name)
-            notices.append(
-                Notice(incident, "escalated" if incident.escalated_at == now else "opened", listener.name)
-            )
+            notices.append(Notice(incident, first_event, listener.name))
     if event or not incident.notified_at:
         incident.notified_at = now
     return notices
