@@ -57,7 +57,7 @@ services:
     image: postgres:18
     stop_grace_period: 60s
     shm_size: 256mb
-    command: [postgres, -c, search_path=public]  # or the schema named like the role would hide your tables
+    command: [postgres, -c, search_path=public]  # or your tables would be made in the gateway's schema
     environment:
       POSTGRES_USER: gateway
       POSTGRES_DB: gateway

@@ -9,7 +9,6 @@ import hypothesis
 import pytest
 from yarl import URL
 
-from gateway.dev.postgres import PostgreSQL
 from gateway.dev.rabbitmq import RabbitMQ
 from gateway.dev.services import scratch_folder
 from tests.support import shared
@@ -139,9 +138,3 @@ def own_broker():
 def own_rabbit(own_broker):
     with contextlib.closing(Rabbit(own_broker.url, own_broker.management_url)) as client:
         yield client
-
-
-@pytest.fixture
-def own_database():
-    with scratch_folder() as folder, PostgreSQL(folder / "postgres") as database:
-        yield database

@@ -89,7 +89,7 @@ class PostgreSQL(Server):
             "port": self.port,
             "unix_socket_directories": "",
             "max_connections": 300,
-            # Not "$user" first: that is our schema's name too, and our tables would hide the user's.
+            # Not "$user" first: that may be our schema's name too, and the user's tables would be made in it.
             "search_path": "public",
             **self.config,
         }

@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import textwrap
 import urllib.error
 import urllib.request
@@ -17,10 +16,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.dev import guard
 from gateway.dev.process import Process, free_port
+from gateway.dev.session import GATEWAY
 from tests.support.rabbit import as_bytes, direct
 from tests.support.waiting import TIMEOUT, wait_until
-
-GATEWAY = [sys.executable, "-m", "gateway"]
 
 
 @dataclass

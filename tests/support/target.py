@@ -45,7 +45,6 @@ class Target(Listener):
         super().__init__()
         self.tls = tls
         self.calls = []
-        self.in_flight = self.most_in_flight = 0
         self._lock = threading.Lock()
         self._released = threading.Event()
         self._script, self._answer = deque(), 200
@@ -87,19 +86,13 @@ class Target(Listener):
         with self._lock:
             answer = self._script.popleft() if self._script else self._answer
             released = self._released
-            self.in_flight += 1
-            self.most_in_flight = max(self.most_in_flight, self.in_flight)
             self.calls.append(call)
-        try:
-            answer = answer(call) if callable(answer) else answer
-            call.reply = answer if isinstance(answer, Reply) else Reply(answer or 200)
-            if call.reply.hang:
-                released.wait()
-            time.sleep(call.reply.delay)
-            return call.reply
-        finally:
-            with self._lock:
-                self.in_flight -= 1
+        answer = answer(call) if callable(answer) else answer
+        call.reply = answer if isinstance(answer, Reply) else Reply(answer or 200)
+        if call.reply.hang:
+            released.wait()
+        time.sleep(call.reply.delay)
+        return call.reply
 
 
 class _Handler(BaseHTTPRequestHandler):
