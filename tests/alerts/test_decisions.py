@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.core.alerting.measure import Parked
+from gateway.core.alerting.measure import Depths, Memory, Parked, measure
 from gateway.core.alerting.queue_age import QueueAge
 from gateway.core.alerting.wording import inert, plain
-from gateway.core.condition import State
+from gateway.core.condition import BreakerCondition, RouteCondition, State
+from gateway.core.counts import RouteCounts
 from tests.support.simulated_fleet import World
 
 
@@ -311,3 +312,23 @@ def test_a_route_that_is_slow_to_start_or_to_reconnect_is_no_incident_of_its_own
     assert world.events() == [("opened", "broker_unreachable")]
     world.run(120)
     assert world.events() == [*once("broker_unreachable"), ("opened", "stopped")]
+
+
+@pytest.mark.parametrize(
+    ("other_open", "backlog", "delivered", "down"),
+    [(False, 0, -9, False), (False, 5, 9, False), (False, 5, -9, True), (True, 0, -9, True)],
+)
+def test_a_breaker_left_open_after_another_workers_recovery_is_no_outage(
+    other_open, backlog, delivered, down
+):
+    world = World()
+
+    def worker(is_open, counted):
+        state = State.BREAKER_OPEN if is_open else State.CONSUMING
+        return RouteCondition(state, {state: ""}, [BreakerCondition("ERP", is_open)]), counted
+
+    failed = RouteCounts(failed={"unavailable": world.route.example("unavailable")})
+    living = [worker(True, failed), worker(other_open, RouteCounts(delivered_at=world.now + delivered))]
+    profile, everyone = world.watch.profiles["orders"], [counted for _, counted in living]
+    view = measure(profile, Memory(), [], everyone, living, Depths(backlog, 0), Parked(), world.now + 60)
+    assert bool(view.outages) is (State.BREAKER_OPEN in view.reasons) is down

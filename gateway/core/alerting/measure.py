@@ -8,7 +8,7 @@ import msgspec
 
 from gateway.core.alerting.queue_age import QueueAge
 from gateway.core.alerting.terms import Profile
-from gateway.core.condition import RouteCondition, State
+from gateway.core.condition import BreakerCondition, RouteCondition, State
 from gateway.core.counts import Counts, Due, Example, Figures, RouteCounts, add, finished, since
 from gateway.core.failures import NO_EFFECT, Category
 
@@ -79,6 +79,7 @@ class View:
     in_hand: int = 0
     queued_since: float | None = None
     oldest_at: float | None = None  # counting the delay queues too
+    open_breakers: list[BreakerCondition] = field(default_factory=list)
     outages: list[Outage] = field(default_factory=list)
     failed: dict[Category, Example] = field(default_factory=dict)
     final: dict[Category, Example] = field(default_factory=dict)
@@ -154,6 +155,10 @@ def measure(
             latest |= {k: v for k, v in examples.items() if k not in latest or v.at > latest[k].at}
 
     _measure_waiting(view, everyone, [counted for _, counted in living], depths, now)
+    breakers = [breaker for condition, _ in living for breaker in condition.breakers]
+    view.open_breakers = [each for each in breakers if each.open and not _is_outdated(each, breakers, view)]
+    if not view.open_breakers:
+        view.reasons.pop(State.BREAKER_OPEN, None)
     if not {State.PAUSED, State.MAINTENANCE} & view.reasons.keys():
         view.outages = _outages(view, living, now)
     _time_outages(view, now)
@@ -219,10 +224,20 @@ def _earliest(*moments: float | None) -> float | None:
     return min((moment for moment in moments if moment is not None), default=None)
 
 
+def _is_outdated(breaker: BreakerCondition, breakers: Sequence[BreakerCondition], view: View) -> bool:
+    """Once one worker has drained the backlog, another has no message to probe with, and stays open."""
+    if all(other.open for other in breakers if other.destination == breaker.destination):
+        return False
+    failed_at = max((example.at for example in view.failed.values()), default=0.0)
+    # Deliveries are counted by route, so with several destinations they prove nothing of this one.
+    delivered_since = len(view.profile.destinations) == 1 and view.memory.delivered_at > failed_at
+    return delivered_since or (view.backlog is not None and not view.waiting)
+
+
 def _outages(view: View, living: Sequence[tuple[RouteCondition, RouteCounts]], now: float) -> list[Outage]:
     found: list[Outage] = []
     streaks = [counted.streak for _, counted in living if counted.streak]
-    for breaker in (breaker for condition, _ in living for breaker in condition.breakers if breaker.open):
+    for breaker in view.open_breakers:
         examples = [s.example for s in streaks if s.example.destination == breaker.destination]
         latest = max(examples, key=lambda example: example.at, default=None)
         found.append(Outage(breaker.destination, min(breaker.opened_at or now, now), latest))
