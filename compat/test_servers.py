@@ -31,8 +31,6 @@ ON_THE_DATABASE = [
 NOT_THROUGH_A_POOLER = [
     # Changes a setting that reaches only new sessions.
     "tests/store/test_database.py::test_a_read_only_database_is_unreachable",
-    # PgBouncer reports a missing database as a lost connection.
-    "tests/targets/test_postgres.py::test_errors_are_classified_and_none_before_the_commit_is_in_doubt",
     # Turns the poll off to prove NOTIFY, which a pooler does not pass on. The other outbox tests poll.
     "tests/safety/test_outbox.py::test_rows_go_once_and_in_order_and_a_late_commit_is_not_missed",
 ]
