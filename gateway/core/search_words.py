@@ -17,7 +17,7 @@ ANY_WORD = "+"
 
 
 def indexed(text: str) -> set[str]:
-    runs = set(_RUN.findall(fold(text)))
+    runs = {found[0] for found in _RUN.finditer(fold(text))}  # with no list of all: a body may be large
     if sum(map(len, runs)) > 5 * _MOST:
         return {ANY_WORD}
     found = {run[start : start + _LONGEST] for run in runs for start in range(len(run))}

@@ -16,9 +16,9 @@ from gateway.operations import filters
 from gateway.operations.audit_trail import record
 from gateway.operations.context import OperatorContext, Progress
 from gateway.operations.filters import Chosen
-from gateway.operations.off_loop import map_views
 from gateway.store.rows import Note, id_column, note, pack_row, read_notes
 from gateway.views import Json, View
+from gateway.views.off_loop import map_views
 
 _LOCK = "SELECT FROM {schema}.parked WHERE seq = ANY($1::bigint[]) ORDER BY seq FOR UPDATE"
 _DISCARD = """

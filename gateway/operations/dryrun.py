@@ -17,10 +17,10 @@ from gateway.core.outcome import DELIVERED, Call, Outcome, Result, failed
 from gateway.operations import filters
 from gateway.operations.context import OperatorContext, Progress
 from gateway.operations.jobs import Plan, replayable
-from gateway.operations.off_loop import off_loop
 from gateway.store.causes import cause_of
 from gateway.store.database import Row
 from gateway.views import Json, View, Viewer, plain
+from gateway.views.off_loop import off_loop
 
 if TYPE_CHECKING:
     from gateway.pipeline import Pipeline

@@ -11,11 +11,11 @@ from gateway.core.failures import Category
 from gateway.operations.audit_trail import record
 from gateway.operations.context import OperatorContext
 from gateway.operations.dryrun import try_without_sending
-from gateway.operations.off_loop import map_views, off_loop
 from gateway.operations.parked import read_row, show
 from gateway.store.database import Row
 from gateway.store.rows import id_column, note, pack_row
 from gateway.views import Json, Viewer, editing
+from gateway.views.off_loop import map_views, off_loop
 
 if TYPE_CHECKING:
     from collections.abc import Mapping

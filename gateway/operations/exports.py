@@ -15,12 +15,12 @@ from gateway.operations import filters
 from gateway.operations.audit_trail import record
 from gateway.operations.context import OperatorContext, Progress
 from gateway.operations.filters import Chosen
-from gateway.operations.off_loop import map_views
 from gateway.store.causes import Cause, cause_of, save_causes
 from gateway.store.database import Row
 from gateway.store.rows import Note, Profile, id_column, note, read_notes, read_profile
 from gateway.store.selection import seq_at, time_of
 from gateway.views import Json, View
+from gateway.views.off_loop import map_views
 
 VERSION = 1
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]

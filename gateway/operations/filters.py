@@ -13,11 +13,11 @@ from gateway.core.errors import InvalidInput, NotFound
 from gateway.core.failures import Category
 from gateway.core.jsontext import showable
 from gateway.operations.context import OperatorContext
-from gateway.operations.off_loop import map_views
 from gateway.store import selection as store
 from gateway.store.database import Row
 from gateway.store.selection import LAST_SEQ, STATES, Selection
 from gateway.views import View
+from gateway.views.off_loop import map_views
 
 _PAGE = 500
 _SHORTEST_PREFIX = 8

@@ -7,11 +7,11 @@ from gateway.core.envelope import unpack_context
 from gateway.core.errors import InvalidInput
 from gateway.core.masking import Masker
 from gateway.operations.context import OperatorContext
-from gateway.operations.off_loop import map_views
 from gateway.store import selection
 from gateway.store.database import Row
 from gateway.store.rows import id_column
 from gateway.views import Json, View, iso
+from gateway.views.off_loop import map_views
 
 if TYPE_CHECKING:
     from gateway.config.models.route import Route

@@ -9,11 +9,11 @@ from gateway.core.errors import Conflict, NotFound, StoreUnreachable
 from gateway.operations import filters
 from gateway.operations.context import OperatorContext
 from gateway.operations.filters import Chosen
-from gateway.operations.off_loop import map_views
 from gateway.operations.paging import Page, page_of, read_cursor, rows_to_fetch
 from gateway.store import audit, selection
 from gateway.store.database import Row
 from gateway.views import Json, View, iso
+from gateway.views.off_loop import map_views
 
 
 async def summaries(

@@ -7,9 +7,9 @@ from fastapi import APIRouter, Response
 
 from gateway.core.errors import Conflict, InvalidInput
 from gateway.operations import edits, parked
-from gateway.operations.off_loop import off_loop
 from gateway.views import Json
 from gateway.views.editing import editable_text
+from gateway.views.off_loop import off_loop
 from gateway.web import downloads
 from gateway.web.console.diff import changes
 from gateway.web.console.pages import form_of, go_to, page

@@ -1,4 +1,4 @@
-"""Decodes, masks and edits bodies in a thread: the API and the console share the routes' event loop."""
+"""Decodes, masks and edits bodies in a thread: in a worker, the event loop is for the routes."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from gateway.store.database import Row
-from gateway.views import View, Viewer
+from gateway.views.message import View, Viewer
 
 T = TypeVar("T")
 
