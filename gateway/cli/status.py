@@ -122,10 +122,9 @@ def _row(route: Json) -> list[str]:
 def _notes(route: Json, folder: Path) -> list[str]:
     notes = [route["reason"]] if route["reason"] else []
     if route["open_breakers"]:
-        notes.append(
-            f"the breaker of {', '.join(route['open_breakers'])} is open; "
-            f"next probe at {route['next_probe_at']}"
-        )
+        at = route["next_probe_at"]
+        probe = f"next probe at {at}" if at else "it probes with the next message"
+        notes.append(f"the breaker of {', '.join(route['open_breakers'])} is open; {probe}")
     notes += ["an incident is open: " + to_paste(f"incidents show {id}", folder) for id in route["incidents"]]
     notes += [
         f"key {held['key']} is held by parked message {held['parked_id']}; {held['waiting']:,} wait"

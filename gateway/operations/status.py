@@ -60,10 +60,12 @@ def _status(view: View, inputs: Inputs) -> Json:
     profile, now, totals = view.profile, inputs.now, view.totals
     workers = [r.condition.routes[profile.name] for r in inputs.living if profile.name in r.condition.routes]
     reasons = _reasons(workers, inputs.pauses.get(profile.name))
+    if State.BREAKER_OPEN not in view.reasons:  # one worker's is left open, and others deliver
+        reasons.pop(State.BREAKER_OPEN, None)
     figures = view.figures(now)
     recent = view.counted_since(now - 60)
     paces = [worker.pace for worker in workers if worker.pace]
-    breakers = [breaker for worker in workers for breaker in worker.breakers if breaker.open]
+    breakers = view.open_breakers
     return {
         "route": profile.name,
         "state": next(iter(reasons), State.CONSUMING.value),
