@@ -55,8 +55,8 @@ def not_connected(error: BaseException) -> CallError:
     if isinstance(error, asyncpg.PostgresError):
         known = _answered(error)
         # PgBouncer gives every refusal the same code.
-        if known.code == "08P01" and "authentication failed" in known.detail:
-            known.category = Category.AUTH
+        if known.code == "08P01" and re.search("authentication failed|no such user", known.detail):
+            known = sql_error("28000", "invalid authorization specification", known.detail)
         elif known.code == "08P01" and re.search("no such database|database .* does not exist", known.detail):
             known = sql_error("3D000", "invalid catalog name", known.detail)
     elif isinstance(error, ConnectionRefusedError):

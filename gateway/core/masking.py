@@ -7,7 +7,7 @@ list that was not expected, and with a `*` that finds one item where a list shou
 import html
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -45,7 +45,7 @@ class Paths:
     def under(self, key: str) -> "Paths":
         return _under(self.rests, key[-200:])
 
-    def item(self, index: int) -> "Paths":
+    def item(self, index: int | str) -> "Paths":
         if not self.rests:
             return self
         named = (rest for rest in self.rests if rest and rest[0] != "*" and not rest[0].isdigit())
@@ -78,6 +78,21 @@ def _parse(sensitive: tuple[str, ...]) -> Paths:
     return Paths(frozenset(rest[:-1] if rest[-1] == "#text" else rest for rest in rests))
 
 
+def reads_sensitive(sensitive: Collection[str], read: Iterable[Sequence[str | int]], is_xml: bool) -> bool:
+    """Whether an expression's value may hold a masked one. It reads paths such as ("body", "lines", 0)."""
+    read = list(read)
+    if is_xml:  # a sensitive path may start inside the root element
+        read += [("body", *parts[2:]) for parts in read if parts[0] == "body"]
+    for parts in read:
+        paths = _parse(tuple(sensitive))
+        for part in parts:
+            if not paths.hidden:
+                paths = paths.under(part) if isinstance(part, str) and part != "*" else paths.item(part)
+        if paths.rests:
+            return True
+    return False
+
+
 def fold(text: str) -> str:
     """Lower case with each character in its place."""
     return text.replace("İ", "i").replace("Σ", "σ").lower().replace("ς", "σ")
@@ -95,14 +110,6 @@ class Masker:
     def paths(self, part: str) -> Paths:
         """`body`, `headers`, `properties` or `response`."""
         return self._paths.under(part)
-
-    def paths_at(self, parts: Iterable[str | int]) -> Paths:
-        """As seen from a path that an expression reads, such as ("body", "lines", 0, "sku")."""
-        paths = self._paths
-        for part in parts:
-            if not paths.hidden:
-                paths = paths.item(part) if isinstance(part, int) else paths.under(part)
-        return paths
 
     def hide(self, value: Any, paths: Paths) -> Any:
         """Decoded data with MASK in each sensitive place. Changed in place, since a body may be large."""

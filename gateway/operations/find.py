@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gateway.core.envelope import unpack_context
 from gateway.core.errors import InvalidInput
-from gateway.core.masking import Masker
+from gateway.core.masking import Masker, reads_sensitive
 from gateway.operations.context import OperatorContext
 from gateway.store import selection
 from gateway.store.database import Row
@@ -92,13 +92,11 @@ def _sensitive_ids(route: "Route | None", sensitive: Collection[str]) -> list[st
     """The ids that a route reads from a masked value. The journal has no body, so this goes by the paths."""
     if route is None:
         return list(_COLUMNS) if sensitive else []
-    masker, ids = Masker(sensitive), route.ids
+    ids = route.ids
 
     def is_masked(column: str, expression: "Expression | None") -> bool:
         paths = [("properties", column), *(path.parts for path in (expression.paths if expression else ()))]
-        if route.from_.format == "xml":  # a sensitive path may start inside the root element
-            paths += [("body", *parts[2:]) for parts in paths if parts[0] == "body"]
-        return any(masker.paths_at(parts).hidden for parts in paths)
+        return reads_sensitive(sensitive, paths, route.from_.format == "xml")
 
     sources = zip(_COLUMNS, (ids.business, ids.message, ids.correlation), strict=True)
     return [column for column, expression in sources if is_masked(column, expression)]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gateway.core import search_words
 from gateway.core.errors import InvalidInput
-from gateway.core.masking import MASK, Masker
+from gateway.core.masking import MASK, Masker, reads_sensitive
 from gateway.core.unmasking import restore
 
 
@@ -109,3 +109,20 @@ def test_the_index_proposes_whatever_a_search_matches(text, start, length):
         *whole, last = wanted
         assert set(whole) <= search_words.indexed(text)
         assert any(word.startswith(last) for word in search_words.indexed(text))
+
+
+@pytest.mark.parametrize(
+    ("read", "is_xml", "masked"),
+    [
+        ("body.Customer.EMAIL", False, True),
+        ("body.customer", False, True),
+        ("body.customer.id", False, False),
+        ("body.payments.*.card", False, True),
+        ("headers.authorization", False, True),
+        ("body.order.customer.email", True, True),
+        ("body.order.customer.id", True, False),
+    ],
+)
+def test_a_key_or_an_id_is_masked_like_the_value_that_it_reads(read, is_xml, masked):
+    sensitive = ["body.customer.email", "body.payments.*.card"]
+    assert reads_sensitive(sensitive, [read.split(".")], is_xml) is masked

@@ -10,11 +10,11 @@ from collections import deque
 from collections.abc import Callable
 
 from gateway.broker import Broker
-from gateway.config.models.route import Route
 from gateway.core.envelope import new_id
 from gateway.core.errors import BrokerUnreachable, StoreUnreachable
 from gateway.core.failures import Failed, Failure
 from gateway.core.jsontext import showable
+from gateway.core.masking import MASK, reads_sensitive
 from gateway.core.overlap import overlap
 from gateway.pipeline import Pipeline
 from gateway.runtime.intake import Intake
@@ -27,19 +27,6 @@ WINDOW = 500
 LEASE_SECONDS = 6.0
 _GROUP_BYTES = 8 * 2**20
 _LABEL_LENGTH = 200
-
-
-def _reads_sensitive(route: Route) -> bool:
-    """Whether the ordering key may hold a masked value, so that `status` must not show it."""
-    assert route.ordering
-    return any(
-        all(
-            masked in ("*", str(read)) or read == "*"
-            for masked, read in zip(secret.split("."), path.parts, strict=False)
-        )
-        for secret in route.sensitive
-        for path in route.ordering.key.paths
-    )
 
 
 class OrderedIntake:
@@ -60,7 +47,10 @@ class OrderedIntake:
         self._broker = broker
         self._reject = reject
         self._stored = stored
-        self._secret_key = _reads_sensitive(pipeline.route)
+        route = pipeline.route
+        assert route.ordering
+        read = [path.parts for path in route.ordering.key.paths]
+        self._secret_key = reads_sensitive(route.sensitive, read, route.from_.format == "xml")
         self._waiting: deque[tuple[Receipt, Arrival, bytes]] = deque()
         self._writing: asyncio.Task[None] | None = None
         self._last_taken: list[bytes] = []
@@ -108,7 +98,7 @@ class OrderedIntake:
         except Failed as failed:
             self._reject(receipt, failed.failure)
             return
-        label = "***" if self._secret_key else showable(key[:_LABEL_LENGTH])
+        label = MASK if self._secret_key else showable(key[:_LABEL_LENGTH])
         arrival = Arrival(key_digest(envelope.route, key), label, envelope)
         self._waiting.append((receipt, arrival, envelope.fingerprint()))
         if self._writing is None:

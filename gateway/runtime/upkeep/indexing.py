@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 import structlog
 
@@ -9,6 +10,7 @@ from gateway.core import search_words
 from gateway.store import Database, selection
 from gateway.store.database import Row
 from gateway.views import Viewer
+from gateway.views.off_loop import off_loop
 
 log = structlog.get_logger()
 
@@ -43,7 +45,7 @@ async def index(database: Database, max_body: int, most: int = BATCH) -> int:
         pause_at = time.monotonic() + _SLICE
         for row in rows:
             if row["size"] > 100_000:
-                found = await asyncio.to_thread(_words, viewer, row)
+                found = await off_loop(partial(_words, viewer, row))
             else:
                 found = _words(viewer, row)
             values.append((row["seq"], row["version"], found))
