@@ -37,11 +37,6 @@ def tiers_for(policies: Iterable[RetryPolicy]) -> list[int]:
     return sorted(map(_milliseconds, steps))
 
 
-def every_tier() -> list[int]:
-    """All that any version of a project may have declared."""
-    return [_milliseconds(step) for step in range(_SHORTEST, _LONGEST + 1)]
-
-
 def choose_tier(tiers: list[int], wait: float) -> int:
     wanted = wait * 1000
     above = bisect_left(tiers, wanted)

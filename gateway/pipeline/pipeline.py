@@ -18,7 +18,7 @@ from gateway.pipeline.call import TargetCall, addressed, as_failure
 from gateway.pipeline.identity import Identity, read_key
 from gateway.steps.decode import Decoder
 from gateway.steps.enrich import LookupHeld
-from gateway.steps.marks import DEGRADED, REPLACED
+from gateway.steps.marks import DEGRADED
 from gateway.targets.base import Target
 
 
@@ -83,8 +83,8 @@ class Pipeline:
                 raise Failed(no_key)
 
             stage, place, target = _TRANSFORM, branch.place, branch.target
-            degraded = DEGRADED in scope
-            prepared = target.prepare(scope, REPLACED in scope, degraded, key)
+            degraded = scope["degraded"] = DEGRADED in scope
+            prepared = target.prepare(scope, key)
             # The parsed body is many times the size of its bytes, and a call may wait long for its turn.
             del scope
             stage = _DELIVER

@@ -72,24 +72,3 @@ async def fold_counts(database: Database) -> None:
         SELECT cause, state, seen, sum(change) FROM gone GROUP BY 1, 2, 3 HAVING sum(change) <> 0
         """
     )
-
-
-class RouteCount(NamedTuple):
-    parked: int  # with those being replayed
-    unseen: int  # that nobody has opened or acted on
-    oldest_at: float
-    oldest_unseen_at: float | None
-    newest_at: float
-
-
-async def parked_by_route(database: Database) -> dict[str, RouteCount]:
-    """Routes with nothing parked are left out. Its cost does not grow with the number of messages."""
-    rows = await database.fetch(
-        """
-        SELECT route, sum(count)::bigint, coalesce(sum(count) FILTER (WHERE NOT seen), 0)::bigint,
-            {schema}.seq_time(min(first_seq)), {schema}.seq_time(min(first_seq) FILTER (WHERE NOT seen)),
-            {schema}.seq_time(max(last_seq))
-        FROM {schema}.parked_counts WHERE state IN ('parked', 'replaying') GROUP BY route
-        """
-    )
-    return {route: RouteCount(*counts) for route, *counts in rows}

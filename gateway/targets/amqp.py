@@ -13,6 +13,7 @@ from gateway.core.message import Scope
 from gateway.core.outcome import DELIVERED, Outcome, failed, held
 from gateway.core.properties import NAMES, change, for_forwarding, read_headers, read_properties, short_text
 from gateway.core.publishing import BROKER_AWAY
+from gateway.steps.marks import REPLACED
 from gateway.targets import formats
 from gateway.targets.base import DEGRADED_HEADER, Part, Sending, idempotency_key
 
@@ -104,22 +105,14 @@ class Amqp:
         self._format, self._hooked = config.format, route.runs_python
         self._converts = config.format not in (None, route.from_.format)
 
-    def prepare(
-        self,
-        scope: Scope,
-        changed: bool = False,
-        degraded: bool = False,
-        dedupe_key: str | None = None,
-        part: Part | None = None,
-    ) -> "Publish":
+    def prepare(self, scope: Scope, dedupe_key: str | None, part: Part | None = None) -> "Publish":
         envelope, outlet = scope.envelope, self.outlet
         raw, body = envelope.raw_properties, envelope.body
         properties: dict[str, Any] = {}
         headers: dict[str, Any] = {}
-        scope["degraded"] = degraded
         if outlet.reads_key:
-            scope["idempotency_key"] = part.key if part else idempotency_key(envelope, dedupe_key)
-        if changed or self._converts:
+            scope["idempotency_key"] = idempotency_key(envelope, dedupe_key, part)
+        if REPLACED in scope or self._converts:
             body, content_type = formats.write(scope["body"], self._format, outlet.place, is_item=bool(part))
             sent = scope["properties"]
             # JSON in and JSON out is the usual case, and leaves the properties' bytes as they are.
@@ -132,7 +125,7 @@ class Amqp:
                 headers = _edits(read_headers(raw), scope["headers"])
         if part or not scope["properties"].get("message_id"):
             properties["message_id"] = envelope.message_id
-        if degraded:
+        if scope["degraded"]:
             headers[DEGRADED_HEADER] = True
         if outlet.sets_values:
             outlet.set_values(scope, properties, headers)

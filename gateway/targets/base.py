@@ -41,12 +41,10 @@ class Target(Protocol):
     def verify_after(self) -> float | None:
         """Set if the target names a `verify` lookup."""
 
-    def prepare(
-        self, scope: Scope, changed: bool = False, degraded: bool = False, dedupe_key: str | None = None
-    ) -> Prepared:
+    def prepare(self, scope: Scope, dedupe_key: str | None) -> Prepared:
         """Render everything. Raises Failed, at stage `transform`.
 
-        Unless the body was `changed` (or may have been, by a hook), the target gets the original bytes.
+        Unless the scope is marked `REPLACED`, the target gets the original bytes.
         """
 
 
@@ -90,18 +88,13 @@ class Kind(Protocol):
     @property
     def verify_after(self) -> float | None: ...
 
-    def prepare(
-        self,
-        scope: Scope,
-        changed: bool = False,
-        degraded: bool = False,
-        dedupe_key: str | None = None,
-        part: Part | None = None,
-    ) -> Sending: ...
+    def prepare(self, scope: Scope, dedupe_key: str | None, part: Part | None = None) -> Sending: ...
 
 
-def idempotency_key(envelope: Envelope, dedupe_key: str | None) -> str:
+def idempotency_key(envelope: Envelope, dedupe_key: str | None, part: Part | None = None) -> str:
     """The same on each attempt and replay, and another after an edit."""
+    if part:
+        return part.key
     if dedupe_key is None:
         subject = f"id {len(envelope.message_id)} {envelope.message_id}"
     else:

@@ -18,6 +18,7 @@ from gateway.core.failures import Category
 from gateway.core.message import Scope
 from gateway.core.outcome import Outcome, delivered_with
 from gateway.steps.answers import as_response, soap_fault
+from gateway.steps.marks import REPLACED
 from gateway.steps.repeated import repeated_in
 from gateway.targets import formats, rules
 from gateway.targets.base import DEGRADED_HEADER, Part, Sending, failed_call, idempotency_key
@@ -45,17 +46,9 @@ class Http:
         self._format, self._came_as = config.format, route.from_.format
         self._converts = config.format not in (None, self._came_as)
 
-    def prepare(
-        self,
-        scope: Scope,
-        changed: bool = False,
-        degraded: bool = False,
-        dedupe_key: str | None = None,
-        part: Part | None = None,
-    ) -> "HttpSending":
-        envelope, method = scope.envelope, self._method
-        key = scope["idempotency_key"] = part.key if part else idempotency_key(envelope, dedupe_key)
-        scope["degraded"] = degraded
+    def prepare(self, scope: Scope, dedupe_key: str | None, part: Part | None = None) -> "HttpSending":
+        envelope, method, changed = scope.envelope, self._method, REPLACED in scope
+        key = scope["idempotency_key"] = idempotency_key(envelope, dedupe_key, part)
         headers = {"Idempotency-Key": key}
         if method == "GET" or (method == "DELETE" and not changed and not self._format):
             body = None
@@ -66,7 +59,7 @@ class Http:
         else:
             body = envelope.body
             self._describe_original(body, scope["properties"], headers)
-        if degraded:
+        if scope["degraded"]:
             headers[DEGRADED_HEADER] = "true"
         return HttpSending(
             self,

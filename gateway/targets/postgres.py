@@ -27,18 +27,10 @@ class Postgres:
         self._params = [(name, value.build) for name, value in config.params.items()]
         self._reads_key = any("idempotency_key" in value.names for value in config.params.values())
 
-    def prepare(
-        self,
-        scope: Scope,
-        changed: bool = False,
-        degraded: bool = False,
-        dedupe_key: str | None = None,
-        part: Part | None = None,
-    ) -> "Write":
+    def prepare(self, scope: Scope, dedupe_key: str | None, part: Part | None = None) -> "Write":
         envelope = scope.envelope
-        scope["degraded"] = degraded
         if self._reads_key:
-            scope["idempotency_key"] = part.key if part else idempotency_key(envelope, dedupe_key)
+            scope["idempotency_key"] = idempotency_key(envelope, dedupe_key, part)
         return Write(
             self,
             {name: build(scope) for name, build in self._params},

@@ -26,17 +26,9 @@ class Python:
         self.config = config
         self.hook = load_hook(config.call, project, config.timeout, Stage.DELIVER, config.place_of("call"))
 
-    def prepare(
-        self,
-        scope: Scope,
-        changed: bool = False,
-        degraded: bool = False,
-        dedupe_key: str | None = None,
-        part: Part | None = None,
-    ) -> "Invocation":
+    def prepare(self, scope: Scope, dedupe_key: str | None, part: Part | None = None) -> "Invocation":
         envelope = scope.envelope
-        scope["idempotency_key"] = part.key if part else idempotency_key(envelope, dedupe_key)
-        scope["degraded"] = degraded
+        scope["idempotency_key"] = idempotency_key(envelope, dedupe_key, part)
         return Invocation(
             self, scope, repeat_is_safe(self.config.idempotent, envelope.id_generated, dedupe_key)
         )

@@ -44,28 +44,21 @@ class Replying:
         self._outlet = config.amqp and Outlet(config.amqp, namespace)
         self.publisher = clients.publisher(route)
 
-    def prepare(
-        self,
-        scope: Scope,
-        changed: bool = False,
-        degraded: bool = False,
-        dedupe_key: str | None = None,
-        part: Part | None = None,
-    ) -> Sending:
-        call = self._inner.prepare(scope, changed, degraded, dedupe_key, part)
+    def prepare(self, scope: Scope, dedupe_key: str | None, part: Part | None = None) -> Sending:
+        call = self._inner.prepare(scope, dedupe_key, part)
         envelope, given = scope.envelope, scope["properties"]
         properties: dict[str, Any] = {
             "message_id": derived_id(envelope.message_id, "reply"),
             # The sender matches on what it put in the property, whatever the route takes for its ids.
             "correlation_id": given.get("correlation_id") or envelope.correlation_id or envelope.message_id,
         }
-        headers: dict[str, Any] = {DEGRADED_HEADER: True} if degraded else {}
+        headers: dict[str, Any] = {DEGRADED_HEADER: True} if scope["degraded"] else {}
         if to_sender := bool(self._to_sender and given.get("reply_to")):
             exchange, key = "", given["reply_to"]
             refuse_our_queues(key, self._namespace, self._place)
         elif self._outlet:
             if self._outlet.reads_key:
-                scope["idempotency_key"] = part.key if part else idempotency_key(envelope, dedupe_key)
+                scope["idempotency_key"] = idempotency_key(envelope, dedupe_key, part)
             exchange, key = self._outlet.exchange, self._outlet.routing_key(scope)
             self._outlet.set_values(scope, properties, headers)
         else:

@@ -14,6 +14,7 @@ from gateway.core.failures import Category
 from gateway.core.message import Scope
 from gateway.core.outcome import DELIVERED, FILTERED, Outcome, Result, failed
 from gateway.expressions import Expression
+from gateway.steps.marks import REPLACED
 from gateway.targets import formats
 from gateway.targets.base import Kind, Part, Sending, derived_id, idempotency_key, part_key
 from gateway.targets.reply import part_owed_a_reply
@@ -26,9 +27,7 @@ class Splitting:
         self._inner, self._items, self._name, self._at_once = inner, items, name, at_once
         self.verify_after = inner.verify_after
 
-    def prepare(
-        self, scope: Scope, changed: bool = False, degraded: bool = False, dedupe_key: str | None = None
-    ) -> "Parts":
+    def prepare(self, scope: Scope, dedupe_key: str | None) -> "Parts":
         items, whole = self._items.evaluate(scope), scope.envelope
         if not isinstance(items, list | tuple):
             raise formats.cannot_render("not_a_list", "`for_each` needs a list", self._items.place)
@@ -42,10 +41,10 @@ class Splitting:
         for index, item in enumerate(items):
             if index not in done:
                 own = scope.with_names(body=item, item=item, index=index, parent=scope["body"])
-                own[self._name] = item
+                own[self._name], own[REPLACED] = item, True
                 own.envelope = replace(whole, message_id=derived_id(whole.message_id, index))
                 part = Part(whole, index, part_key(key, index))
-                parts[index] = self._inner.prepare(own, True, degraded, dedupe_key, part)
+                parts[index] = self._inner.prepare(own, dedupe_key, part)
         return Parts(whole, parts, len(items), self._at_once)
 
 

@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from gateway.operations import closing, parked
 from gateway.store import ParkingWriter
-from gateway.store.causes import cause_of, fold_counts, parked_by_route
+from gateway.store.causes import cause_of, fold_counts
+from gateway.store.watch import read_parked
 from tests.support.parking import failed, failure
 
 
@@ -56,8 +57,10 @@ async def test_counts_follow_every_change(park, ctx, database, choose):
     await parked.show(ctx, ids[0])
     await closing.discard(ctx, await choose(ids=ids[1:3]))
     for _ in range(2):
-        counts = await parked_by_route(database)
-        assert {route: count[:2] for route, count in counts.items()} == {"orders": (4, 3), "other": (1, 1)}
+        counts = {
+            r: (sum(p.by_category.values()), p.unseen) for r, p in (await read_parked(database)).items()
+        }
+        assert counts == {"orders": (4, 3), "other": (1, 1)}
         await fold_counts(database)
     largest, _ = await parked.groups(ctx, await choose())
     assert (largest["count"], largest["error"]) == (4, "item # of order # took #s")

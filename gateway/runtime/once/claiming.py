@@ -67,8 +67,10 @@ class Claiming:
             timeout = _LONG_TRANSACTION if branch.for_each else 2 * self.leases[call.branch]
             if (outcome := await shared.send(self.route, call, timeout)) is not None:
                 return outcome
+        return await self._claim_and_send(call, doubt)
 
-        claim = self._claim(call)
+    async def _claim_and_send(self, call: Call, doubt: bool) -> Outcome:
+        envelope, branch, claim = call.envelope, self.route.to[call.branch], self._claim(call)
         try:
             found = await self.claims.claim(claim)
         except StoreUnreachable:
