@@ -332,3 +332,17 @@ def test_a_breaker_left_open_after_another_workers_recovery_is_no_outage(
     profile, everyone = world.watch.profiles["orders"], [counted for _, counted in living]
     view = measure(profile, Memory(), [], everyone, living, Depths(backlog, 0), Parked(), world.now + 60)
     assert bool(view.outages) is (State.BREAKER_OPEN in view.reasons) is down
+
+
+@pytest.mark.parametrize("paused_for", [10, 800])
+def test_the_backlog_of_a_paused_route_does_not_keep_a_broker_incident_open(paused_for):
+    world = World()
+    world.route.state, world.route.backlog = State.PAUSED, 20
+    world.run(paused_for)
+    world.broker_problem = "RabbitMQ is away"
+    world.run(90)
+    world.broker_problem = None
+    world.run(200)
+    assert [it for it in world.events() if it[1] == "broker_unreachable"] == once("broker_unreachable")
+    world.run(1200)
+    assert ("opened", "oldest_age") in world.events()

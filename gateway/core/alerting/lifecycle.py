@@ -8,6 +8,7 @@ from gateway.core.alerting.incident import Impact, Incident, Notice, Tally
 from gateway.core.alerting.measure import View
 from gateway.core.alerting.notices import tell
 from gateway.core.alerting.terms import PARKING, TRENDS, WAITING, Kind, Level, Listener, Rules, rank
+from gateway.core.condition import State
 from gateway.core.counts import since, succeeded
 from gateway.core.failures import TARGET_FAULTS, Category
 
@@ -90,12 +91,19 @@ def _join(
     if finding.kind in WAITING:
         for cause in others:
             stopped = any(f.outage or f.kind in _STOPS_THE_FLOW for f in found.get(cause.key, ()))
+            if not stopped and _held_on_purpose(cause, views[finding.route]):
+                continue
             if (cause.state == "open" and cause.cause_at) or (stopped and finding.kind is Kind.OLD):
                 return replace(finding, key=cause.key)
             if stopped or (finding.kind is not Kind.OLD and _recovering(cause, views[finding.route], now)):
                 # An outage too short to tell of does not call anybody through its backlog.
                 return replace(finding, key=cause.key, wait=float("inf"))
     return finding
+
+
+def _held_on_purpose(incident: Incident, view: View) -> bool:
+    """That RabbitMQ is back shows without a delivery, and a paused route's backlog is not its doing."""
+    return incident.kind is Kind.BROKER and bool({State.PAUSED, State.MAINTENANCE} & view.reasons.keys())
 
 
 def _recovering(cause: Incident, view: View, now: float) -> bool:
@@ -168,7 +176,8 @@ def _follow(
         incident.down_balance = max(incident.down_balance - step, 0.0)
     if kinds & _STOPS_THE_FLOW:
         incident.cause_at = now
-    if incident.cause_at and any(view.draining(now, incident.cause_at) for view in views.values()):
+    flowing = [view for view in views.values() if not _held_on_purpose(incident, view)]
+    if incident.cause_at and any(view.draining(now, incident.cause_at) for view in flowing):
         incident.troubled_at = now
     if _recovery_is_unproven(incident, views):
         incident.troubled_at = now
