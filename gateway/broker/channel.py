@@ -85,11 +85,11 @@ class Channel:
         if gate is not None and not gate.done():
             gate.set_result(None)
 
-    def write(self, frames: bytes) -> None:
+    def write(self, *frames: bytes) -> None:
         """All that is written in one turn of the loop goes to the socket together."""
         if not self._outbound:
             self.loop.call_later(self._linger, self.flush)
-        self._outbound.append(frames)
+        self._outbound += frames
 
     def flush(self) -> None:
         # After the broker's close, the channel's number may belong to another channel.

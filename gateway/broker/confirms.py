@@ -7,11 +7,10 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 import aiormq
-from pamqp.body import ContentBody
 from pamqp.commands import Basic
 from pamqp.frame import marshal
 
-from gateway.broker.adapter import RawHeader
+from gateway.broker.adapter import content_frames
 from gateway.broker.channel import Channel
 from gateway.broker.link import LOST, Link, Refused, as_refusal
 from gateway.core.failures import Category, Failure, Stage
@@ -102,15 +101,13 @@ class Confirming(Channel):
             message.settle(_failure(Category.REJECTED, "headers_too_large", "the headers do not fit a frame"))
             return
         try:
-            frames = _publish_frame(number, exchange, routing_key)
+            method = _publish_frame(number, exchange, routing_key)
         except ValueError:
             message.settle(
                 _failure(Category.REJECTED, "name_too_long", "the exchange or routing key is too long")
             )
             return
-        self.write(frames + marshal(RawHeader(len(body), raw_properties), number))
-        for at in range(0, len(body), size):
-            self.write(marshal(ContentBody(body[at : at + size]), number))
+        self.write(method, *content_frames(number, raw_properties, body, size))
         self._tag += 1
         self._pending[self._tag] = message
         if self._sweeping is None:

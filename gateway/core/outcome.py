@@ -1,10 +1,11 @@
 """How one try at a message ended, and the call that stands between the steps and the target."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
 from typing import Any, Protocol
+
+import msgspec
 
 from gateway.core.envelope import Envelope
 from gateway.core.failures import Failure
@@ -18,13 +19,12 @@ class Result(StrEnum):
     HELD = "held"  # not tried, or a probe that had no effect: it spends nothing, and comes again
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(msgspec.Struct, frozen=True):
     result: Result
     failure: Failure | None = None  # why it failed; on a held probe, what the probe met
     delay: float = 0.0  # held: seconds until it is worth trying again
     degraded: bool = False  # delivered with a stale or default lookup
-    status: int | None = field(default=None, compare=False)  # delivered over HTTP: the answer's, for a trace
+    status: int | None = None  # delivered over HTTP: the answer's, for a trace
 
 
 DELIVERED = Outcome(Result.DELIVERED)

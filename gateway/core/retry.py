@@ -1,8 +1,9 @@
 """What becomes of a message that failed: another try after a delay, or the parking store."""
 
-from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Protocol
+
+import msgspec
 
 from gateway.core.envelope import Envelope, Reason
 from gateway.core.failures import Failure
@@ -24,13 +25,11 @@ class RetryPolicy(Protocol):
     def jitter(self) -> float: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Retry:
+class Retry(msgspec.Struct, frozen=True):
     delay: float
 
 
-@dataclass(frozen=True, slots=True)
-class Park:
+class Park(msgspec.Struct, frozen=True):
     reason: Reason
 
 

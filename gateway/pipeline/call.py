@@ -1,10 +1,9 @@
 """A message that has passed its steps, on its way to the target."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from gateway.core.envelope import Envelope
 from gateway.core.failures import Category, Failed, Failure, Stage
@@ -28,7 +27,7 @@ def addressed(outcome: Outcome, destination: str) -> Outcome:
     """With its failure naming the destination. A failure may be shared among messages, so it is copied."""
     if outcome.failure is None or outcome.failure.destination:
         return outcome
-    return replace(outcome, failure=structs.replace(outcome.failure, destination=destination))
+    return replace(outcome, failure=replace(outcome.failure, destination=destination))
 
 
 class TargetCall:

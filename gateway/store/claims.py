@@ -21,13 +21,18 @@ from gateway.core.errors import StoreUnreachable
 from gateway.store.database import Connection, Database
 from gateway.store.groups import GroupWriter
 
-NEVER = math.inf
+NEVER = 1e18  # seconds; JSON has no infinity
 RENEW_EVERY = 1.0
 PURGE_BATCH = 5000
 _MAX_UNSETTLED = 50_000
 _SETTLED_AT_ONCE = 2000
 
-_CHANGE = "SELECT * FROM {schema}.change_claims($1, $2, $3, $4, $5, $6, $7, $8, $9)"
+_CHANGE = """
+SELECT * FROM {schema}.change_claims(
+    $1::text::int[], $2::text::uuid[], $3::text::bigint[], $4::text::bigint[], $5::text::bigint[],
+    $6::text::float8[], $7::text::float8[], $8::text::float8[], $9::text::text[]
+)
+"""
 _PURGE = """
 DELETE FROM {schema}.dedupe_claims WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM {schema}.dedupe_claims WHERE purge_at < now() AND until < now()
@@ -138,7 +143,9 @@ def change(action: Action, claim: Claim, parts: list[int] | None = None) -> Chan
 async def apply(database: Database, connection: Connection, changes: list[Change]) -> dict[int, Found]:
     """Gives, by token, what each claim found if its key was not new. Changes to one key keep their order."""
     changes = sorted(changes, key=itemgetter(1))
-    rows: list[Any] = await connection.fetch(database.sql(_CHANGE), *zip(*changes, strict=True))
+    # As array literals, since the driver takes several times as long over each element of a list.
+    arrays = (f"{{{msgspec.json.encode(column)[1:-1].decode()}}}" for column in zip(*changes, strict=True))
+    rows: list[Any] = await connection.fetch(database.sql(_CHANGE), *arrays)
     return {changes[row[0]][3]: Found(State(row[1]), *row[2:]) for row in rows}
 
 

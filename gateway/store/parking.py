@@ -21,6 +21,7 @@ from gateway.store.rows import Profile, id_column, note, pack_row
 if TYPE_CHECKING:
     from gateway.config.models.route import Route
 
+_LOCK = "SELECT pg_advisory_xact_lock{kind}(hashtext('gateway park'), hashtext('{schema}'))"
 _KNOWN = """
 SELECT given, p.id FROM unnest($1::text[]) given, LATERAL (
     SELECT id FROM {schema}.parked WHERE id = given
@@ -70,7 +71,6 @@ class ParkingWriter:
 
     def park(self, envelope: Envelope) -> asyncio.Future[None]:
         """Done once committed. Parking the same envelope again, as after StoreUnreachable, is harmless."""
-        envelope.id = envelope.id or new_id()
         return self._groups.submit(envelope)
 
     async def flush(self) -> None:
@@ -79,16 +79,14 @@ class ParkingWriter:
     async def park_on(self, connection: Connection, envelopes: Sequence[Envelope]) -> list[str]:
         """Park on the caller's transaction. Gives each one's row id: its own, unless it was merged."""
         sql = self.database.sql
+        travelled = [envelope.id for envelope in envelopes if envelope.id]  # only these can be here already
         for envelope in envelopes:
             envelope.id = envelope.id or new_id()
         # A redelivery must see the first copy even if another worker is just writing it.
         kind = "" if any(envelope.deliveries for envelope in envelopes) else "_shared"
-        await connection.execute(
-            f"SELECT pg_advisory_xact_lock{kind}(hashtext('gateway park'), hashtext($1))",
-            self.database.namespace,
-        )
+        await connection.execute(sql(_LOCK.replace("{kind}", kind)))
         distinct = {envelope.id: envelope for envelope in envelopes}
-        rows: dict[str, str] = dict(map(tuple, await connection.fetch(sql(_KNOWN), list(distinct))))
+        rows: dict[str, str] = dict(await connection.fetch(sql(_KNOWN), travelled) if travelled else ())
         by_deliveries = defaultdict(list)
         for envelope in distinct.values():
             if envelope.id not in rows:

@@ -22,7 +22,7 @@ async def call_of(orders, body, **properties):
         calls.append(call)
         return DELIVERED
 
-    assert await orders.pipeline.run(orders.message(body, **properties), through) == DELIVERED
+    assert (await orders.pipeline.run(orders.message(body, **properties), through)).result == "delivered"
     return calls[0]
 
 
@@ -66,7 +66,7 @@ async def test_expiry_is_checked_just_before_the_call(route):
     failure = await orders.failure({}, timestamp=(now - 7200) * 1000)
     assert (failure.category, failure.destination) == ("expired", "erp.invalid")
     assert (orders.envelope.expires_at, orders.stubs.sent["deliver"]) == (now - 3600, [])
-    assert await orders.pipeline.run(orders.envelope, ignore_expiry=True) == DELIVERED
+    assert (await orders.pipeline.run(orders.envelope, ignore_expiry=True)).result == "delivered"
     call = await call_of(orders, {})
     assert call.envelope.expires_at == call.envelope.first_seen_at + 3600
     orders.envelope.expires_at = now - 1
@@ -149,4 +149,4 @@ async def test_the_parsed_body_is_released_before_the_call(route, offline_projec
         await eventually(released)  # the hook's thread lets go just after it has answered
         return DELIVERED
 
-    assert await orders.pipeline.run(envelope, through) == DELIVERED
+    assert (await orders.pipeline.run(envelope, through)).result == "delivered"
