@@ -109,7 +109,7 @@ class Runner:
             types = {name: cast for name, cast, _ in parameters}
             places = await places_kept(connection, self._statement, types, left)
             self._scaled = [
-                each._replace(write=unrounded(places[each.name])) if each.name in places else each
+                each._replace(write=unrounded(each.write, places[each.name])) if each.name in places else each
                 for each in parameters
             ]
             self._scaled_until = time.monotonic() + _SCALES_KEPT_FOR

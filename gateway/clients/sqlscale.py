@@ -17,8 +17,8 @@ from gateway.core.sqltext import Statement
 from gateway.core.sqlwrites import hidden_writes
 
 _HAS_PLAN = ("insert", "update", "merge", "with")
-_MARK = re.compile(r"\(current_setting\('gateway\.p(\d+)'::text, true\)\)::numeric")
-_ROUNDING_TYPE = re.compile(r"numeric\(\d+,(-?\d+)\)|integer|bigint|smallint")
+_MARK = re.compile(r"\(current_setting\('gateway\.p(\d+)'::text, true\)\)::numeric(?:\[\])?")
+_ROUNDING_TYPE = re.compile(r"(?:numeric\(\d+,(-?\d+)\)|integer|bigint|smallint)(?:\[\])?")
 _UNDER_DOMAIN = """
 select pg_catalog.format_type(typbasetype, typtypmod) from pg_catalog.pg_type
 where oid = pg_catalog.to_regtype($1) and typtype = 'd'
@@ -29,7 +29,8 @@ async def places_kept(
     connection: Any, statement: Statement, types: dict[str, str], left: Callable[[], float]
 ) -> dict[str, int]:
     """By parameter, for those that would be rounded. Nothing is run."""
-    if statement.verb not in _HAS_PLAN or statement.only_reads or "numeric" not in types.values():
+    has_number = not {"numeric", "numeric[]"}.isdisjoint(types.values())
+    if statement.verb not in _HAS_PLAN or statement.only_reads or not has_number:
         return {}
 
     names = statement.names

@@ -4,6 +4,7 @@ A parameter is bound as text and read by PostgreSQL itself, which refuses `19.99
 where the driver would store 19. Only what PostgreSQL would guess at is settled here.
 """
 
+import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -55,19 +56,20 @@ def _integer(value: Any) -> str:
     return str(int(number))
 
 
-def unrounded(places: int) -> Writer:
-    """For a number of which only so many decimal places are kept."""
+def unrounded(write: Writer, places: int) -> Writer:
+    """For a number, or a list of them, of which only so many decimal places are kept."""
 
-    def write(value: Any) -> str:
-        written = _number(value)
-        _, digits, exponent = Decimal(written).as_tuple()
-        if (lost := -int(exponent) - places) > 0 and any(digits[-lost:]):
-            raise ValueError(
-                f"it would be rounded to {places} places; to allow that, use `| round({places})`"
-            )
+    def checked(value: Any) -> str:
+        written = write(value)
+        for number in re.findall(r'"([^"]+)"', written) if written.startswith("{") else [written]:
+            _, digits, exponent = Decimal(number).as_tuple()
+            if (lost := -int(exponent) - places) > 0 and any(digits[-lost:]):
+                raise ValueError(
+                    f"it would be rounded to {places} places; to allow that, use `| round({places})`"
+                )
         return written
 
-    return write
+    return checked
 
 
 def _moment(value: Any) -> datetime:

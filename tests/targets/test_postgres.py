@@ -48,6 +48,7 @@ async def test_values_arrive_exactly_or_not_at_all(route, sql, database_url):
         "uuid": ({f'"{uuid}"'.encode(): uuid}, [b'"x"']),
         "jsonb": ({f"[{exact}]".encode(): f"[{exact}]", b'"s"': '"s"'}, [b'"\\u0000"']),
         "int[]": ({b"[1, null]": "{1,NULL}"}, [b"[1.5]", b"1"]),
+        "numeric(10,2)[]": ({b"[1.5, null]": "{1.50,NULL}", b"[]": "{}"}, [b"[1, 19.999]"]),
         "text[]": ({b'["a,\\"b", "NULL"]': '{"a,\\"b","NULL"}'}, []),
         "bytea": ({b'"hi"': "\\x6869"}, []),
         "mood": ({b'"ok"': "ok"}, [b'"sad"']),
