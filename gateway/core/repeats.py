@@ -40,3 +40,12 @@ class UnexpectedRepeat:
 
     def __repr__(self) -> str:
         return f"UnexpectedRepeat({self.path!r}, {self.items!r})"
+
+
+def refuse_repeats(value: Any) -> None:
+    """Raises Failed if there is an `UnexpectedRepeat` anywhere in it."""
+    if isinstance(value, UnexpectedRepeat):
+        value.refuse()
+    if isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            refuse_repeats(each)

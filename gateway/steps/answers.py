@@ -5,6 +5,8 @@ from typing import Any
 
 from gateway.clients.calls import Answer
 from gateway.core import jsontext
+from gateway.core.failures import Failed
+from gateway.core.repeats import UnexpectedRepeat
 from gateway.steps.decode import media_type, read_text
 from gateway.steps.xml import Repeated, parse_xml
 
@@ -21,14 +23,14 @@ def read_body(answer: Answer, format: str | None = None, repeated: Repeated | No
     return jsontext.loads(answer.body.removeprefix(codecs.BOM_UTF8))
 
 
-def soap_fault(answer: Answer) -> dict[str, Any] | None:
+def soap_fault(answer: Answer, repeated: Repeated | None = None) -> dict[str, Any] | None:
     """The `code`, `reason` and `detail` of a SOAP 1.1 or 1.2 Fault, under whatever content type it came."""
     body = answer.body
     if b"Fault" not in body and b"F\0a\0u\0l\0t" not in body:
         return None
     try:
-        fault = parse_xml(body.lstrip())["Envelope"]["Body"]["Fault"]
-    except (*UNREADABLE, TypeError):
+        fault = parse_xml(body.lstrip(), repeated=repeated)["Envelope"]["Body"]["Fault"]
+    except (*UNREADABLE, TypeError, Failed):
         return None
     code = _text_at(fault, "faultcode") or _text_at(fault, "Code", "Value")
     return {
@@ -44,8 +46,10 @@ def _text_at(value: Any, *path: str) -> str:
             value = value.get(name)
         elif name != "#text":
             return ""
+        if isinstance(value, UnexpectedRepeat):
+            value = value.items
         if isinstance(value, list):  # one reason in several languages
-            value = value[0]
+            value = value[0] if value else None
     return value.strip() if isinstance(value, str) else ""
 
 
@@ -72,6 +76,6 @@ def as_response(answer: Answer, repeated: Repeated | None = None) -> dict[str, A
         body = answer.body.decode(errors="replace")
     headers = _Headers((name.lower(), value) for name, value in answer.headers.items())
     response = {"status": answer.status, "headers": headers, "body": body}
-    if fault := soap_fault(answer):
+    if fault := soap_fault(answer, repeated):
         response["fault"] = fault
     return response

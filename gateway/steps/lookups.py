@@ -12,6 +12,7 @@ from gateway.config.models.route import Route
 from gateway.core import jsontext
 from gateway.core.failures import Category
 from gateway.core.message import Scope
+from gateway.core.repeats import refuse_repeats
 from gateway.steps.answers import UNREADABLE, read_body, soap_fault
 from gateway.steps.repeated import repeated_in
 
@@ -74,8 +75,10 @@ class BySql:
         self._params = [(name, value.build) for name, value in config.params.items()]
 
     def key(self, scope: Scope) -> Hashable:
+        values = [build(scope) for _, build in self._params]
+        refuse_repeats(values)  # when they are bound, it would fail the whole group
         # As text, since 1, 1.0 and true are one key to Python, and a list is none.
-        return repr([build(scope) for _, build in self._params])
+        return repr(values)
 
     async def ask(self, scope: Scope) -> Any:
         values = {name: build(scope) for name, build in self._params}

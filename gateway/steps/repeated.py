@@ -10,29 +10,44 @@ from typing import Any
 from gateway.config.models.route import Route
 from gateway.config.uses import uses
 from gateway.core.repeats import is_plural
+from gateway.expressions.source import Usage
 from gateway.steps.xml import Repeated
 
-_NOT_XML = ("headers", "properties", "ids", "routing_key")
+_OTHER_NAMES = ("headers", "properties", "ids", "routing_key", "response")
 
 
 def repeated_in(route: Route) -> Repeated:
+    """In the message, and in the answers of lookups."""
     repeated = Repeated(route.from_.repeated)
     split = [path for branch in route.to if branch.for_each for path in branch.for_each.paths]
     for path, known in uses(route):
         root, *parts = path.parts
-        if root in _NOT_XML or (root == "response" and parts[:1] != ["body"]):
+        if root in _OTHER_NAMES:
             continue
-        if root == "response":
-            del parts[0]
-        if path.usage == "list" or (path.usage == "result" and path in split):
-            parts.append("*")
         # A field that a `transform` made is no element, though one may have its name.
         if root == "body" and parts and parts[0] in (known.made or ()):
             parts[0] = ""
-        repeated.add(_lists_along(parts))
-        if path.usage == "list_or_text" and parts:
-            repeated.unless_text.add(str(parts[-1]))
+        _note(repeated, parts, "list" if path.usage == "result" and path in split else path.usage)
     return repeated
+
+
+def repeated_in_response(route: Route) -> Repeated:
+    """In a target's answer. What is a list in the message says nothing of an element of that name here."""
+    repeated = Repeated(route.from_.repeated)
+    for path, _ in uses(route):
+        match path.parts:
+            case ("response", "body", *parts):
+                _note(repeated, parts, path.usage)
+            case ("response", "fault", "detail", *parts):
+                for name in ("detail", "Detail"):  # in SOAP 1.1 and 1.2
+                    _note(repeated, [name, *parts], path.usage if parts else "")
+    return repeated
+
+
+def _note(repeated: Repeated, parts: list[str | int], usage: Usage) -> None:
+    repeated.add(_lists_along([*parts, "*"] if usage == "list" else parts))
+    if usage == "list_or_text" and parts:
+        repeated.unless_text.add(str(parts[-1]))
 
 
 def _lists_along(parts: list[str | int]) -> Iterator[str]:

@@ -136,7 +136,7 @@ def parse_xml(data: bytes, max_depth: int = 128, repeated: Repeated | None = Non
 
 
 def with_plain_lists(value: Any) -> Any:
-    """A copy in which each `UnexpectedRepeat` is a list, for a schema to judge."""
+    """A copy in which each `UnexpectedRepeat` is a list, for a schema to judge or a person to see."""
     if isinstance(value, dict):
         return {key: with_plain_lists(each) for key, each in value.items()}
     if isinstance(value, UnexpectedRepeat):

@@ -34,7 +34,7 @@ def compile_target(route: Route, branch: Branch, project: "Project", clients: Cl
     elif branch.amqp:
         kind = Amqp(branch.amqp, route, namespace, clients)
     elif branch.postgres:
-        kind = Postgres(branch.postgres, rules, replies, clients)
+        kind = Postgres(branch.postgres, route, rules, replies, clients)
     else:
         assert branch.python
         kind = Python(branch.python, project)

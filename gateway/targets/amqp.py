@@ -13,6 +13,7 @@ from gateway.core.message import Scope
 from gateway.core.outcome import DELIVERED, Outcome, failed, held
 from gateway.core.properties import NAMES, change, for_forwarding, read_headers, read_properties, short_text
 from gateway.core.publishing import BROKER_AWAY
+from gateway.core.repeats import refuse_repeats
 from gateway.steps.marks import REPLACED
 from gateway.targets import formats
 from gateway.targets.base import DEGRADED_HEADER, Part, Sending, idempotency_key
@@ -87,6 +88,7 @@ def with_changes(raw: bytes, properties: dict[str, Any], headers: dict[str, Any]
             headers = {name: value for name, value in headers.items() if value is not None}
         return for_forwarding(raw, properties, headers)
     except (ValueError, TypeError, AttributeError, ArithmeticError) as error:
+        refuse_repeats(headers)
         problem = "a header or a property has a value that AMQP cannot hold"
         raise formats.cannot_render("property", problem, place, ascii(str(error))[1:-1][:1000]) from None
 

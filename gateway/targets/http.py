@@ -19,7 +19,7 @@ from gateway.core.message import Scope
 from gateway.core.outcome import Outcome, delivered_with
 from gateway.steps.answers import as_response, soap_fault
 from gateway.steps.marks import REPLACED
-from gateway.steps.repeated import repeated_in
+from gateway.steps.repeated import repeated_in_response
 from gateway.targets import formats, rules
 from gateway.targets.base import DEGRADED_HEADER, Part, Sending, failed_call, idempotency_key
 from gateway.targets.verify import Verifier
@@ -36,7 +36,7 @@ class Http:
         self.caller = Caller(config, route, clients, "deliver")
         clients.probe_connections.setdefault(route.name, self.caller.connection)
         self.keys = config.sign.signing_keys if config.sign else []
-        self.repeated = repeated_in(route)
+        self.repeated = repeated_in_response(route)
         self.verifier = (
             Verifier(config.verify, config, self.caller, clients, self.repeated) if config.verify else None
         )

@@ -4,11 +4,13 @@ from typing import Any
 
 from gateway.clients import Clients
 from gateway.clients.calls import BUSY, CallError, Rows
+from gateway.config.models.route import Route
 from gateway.config.models.targets import PostgresTarget
 from gateway.core import jsontext
 from gateway.core.classify import repeat_is_safe
 from gateway.core.message import Scope
 from gateway.core.outcome import DELIVERED, Outcome, held
+from gateway.core.repeats import refuse_repeats
 from gateway.targets import formats, rules
 from gateway.targets.base import Part, Sending, failed_call, idempotency_key
 
@@ -17,7 +19,7 @@ class Postgres:
     verify_after = None
 
     def __init__(
-        self, config: PostgresTarget, classify: rules.Rules, replies: bool, clients: Clients
+        self, config: PostgresTarget, route: Route, classify: rules.Rules, replies: bool, clients: Clients
     ) -> None:
         self.config, self.statement, self.place = config, config.statement, str(config.place)
         self.rules, self.replies = classify, replies
@@ -25,15 +27,19 @@ class Postgres:
             "deliver", config.url.get_secret_value(), config.timeout, config.connect_timeout
         )
         self._params = [(name, value.build) for name, value in config.params.items()]
+        self._may_hold_xml = route.from_.format == "xml" or bool(route.lookup_names)
         self._reads_key = any("idempotency_key" in value.names for value in config.params.values())
 
     def prepare(self, scope: Scope, dedupe_key: str | None, part: Part | None = None) -> "Write":
         envelope = scope.envelope
         if self._reads_key:
             scope["idempotency_key"] = idempotency_key(envelope, dedupe_key, part)
+        values = {name: build(scope) for name, build in self._params}
+        if self._may_hold_xml:
+            refuse_repeats(values)  # when they are bound, it would fail the whole group
         return Write(
             self,
-            {name: build(scope) for name, build in self._params},
+            values,
             repeat_is_safe(self.config.idempotent, envelope.id_generated, dedupe_key),
             scope if self.rules.read_scope else None,
         )

@@ -9,6 +9,7 @@ from gateway.core.failures import Category, Failed, Stage
 from gateway.core.message import Message, Scope
 from gateway.core.outcome import DELIVERED, Outcome, failed
 from gateway.steps.hooks import load_hook
+from gateway.steps.xml import with_plain_lists
 from gateway.targets import formats
 from gateway.targets.base import Part, Sending, idempotency_key
 
@@ -56,4 +57,6 @@ class Invocation(Sending):
         return formats.write(result, None, self._target.config.place)
 
     def preview(self) -> list[dict[str, Any]]:
-        return [{"call": self._target.config.call, "body": copy.deepcopy(self._scope["body"])}]
+        return [
+            {"call": self._target.config.call, "body": copy.deepcopy(with_plain_lists(self._scope["body"]))}
+        ]

@@ -13,6 +13,7 @@ from gateway.core.envelope import Envelope
 from gateway.core.failures import Category
 from gateway.core.message import Scope
 from gateway.core.outcome import DELIVERED, FILTERED, Outcome, Result, failed
+from gateway.core.repeats import UnexpectedRepeat
 from gateway.expressions import Expression
 from gateway.steps.marks import REPLACED
 from gateway.targets import formats
@@ -29,6 +30,8 @@ class Splitting:
 
     def prepare(self, scope: Scope, dedupe_key: str | None) -> "Parts":
         items, whole = self._items.evaluate(scope), scope.envelope
+        if isinstance(items, UnexpectedRepeat):
+            items.refuse()
         if not isinstance(items, list | tuple):
             raise formats.cannot_render("not_a_list", "`for_each` needs a list", self._items.place)
         if len(items) > MAX_PARTS:

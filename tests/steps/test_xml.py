@@ -291,3 +291,31 @@ def test_a_broken_template_is_a_problem_at_its_line(problems, offline_project):
         offline_project.write("a.xml", text)
         assert [(p.file, p.line) for p in problems({"template": "a.xml"})] == [("a.xml", 2)]
     assert "cannot be read" in problems({"template": "b.xml"})[0].message
+
+
+@pytest.mark.parametrize("detail", ["detail", "Detail"])
+@pytest.mark.parametrize(
+    ("when", "verdicts"),
+    [
+        ("response.fault.detail.error.code == 'X'", ["delivered", "classify"]),
+        ("response.fault.detail.error[0].code == 'X'", ["delivered", "delivered"]),
+        ("'X' in response.fault.detail.error | map(attribute='code')", ["delivered", "delivered"]),
+        ("response.fault.reason == 'no'", ["delivered", "delivered"]),
+    ],
+)
+async def test_the_detail_of_a_fault_keeps_its_shape(route, detail, when, verdicts):
+    def fault(count):
+        reason = f"<Reason>{'<Text>no</Text>' * count}</Reason>"
+        errors = f"<{detail}>{'<error><code>X</code></error>' * count}</{detail}>"
+        return {"status": 500, "body": f"<Envelope><Body><Fault>{reason}{errors}</Fault></Body></Envelope>"}
+
+    orders = route(classify=[{"when": when, "as": "success"}], responses=[fault(1), fault(2)])
+    outcomes = [await orders.run({}) for _ in verdicts]
+    assert [each.failure.code if each.failure else each.result for each in outcomes] == verdicts
+
+
+async def test_a_list_of_the_message_makes_none_in_the_answer(route):
+    answer = {"body": "<r><order><status>refused</status></order></r>"}
+    rule = {"when": "response.body.r.order.status == 'refused'", "as": "permanent"}
+    orders = route({"filter": "body.order | first"}, classify=[rule], responses=[answer])
+    assert (await orders.failure({"order": [1]})).category == "rejected"
