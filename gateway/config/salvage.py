@@ -1,6 +1,7 @@
 """Rebuilds a broken route without its broken parts, so that one mistake does not hide the others."""
 
 from difflib import get_close_matches
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,9 @@ from gateway.config.reading import validate
 from gateway.config.yamlfile import Keys
 
 _KEYS = [field.alias or name for name, field in Route.model_fields.items()]
+_MOST_DROPPED = 100
+# No other part of a route relies on an option under one of these.
+_CALLS = ("http", "postgres", "python")
 
 
 def salvage(data: Keys, root: Path) -> Route | None:
@@ -28,13 +32,15 @@ def salvage(data: Keys, root: Path) -> Route | None:
             data[meant] = value
     # Its warnings are about keys that may be dropped below.
     data.pop("criticality", None)
-    for _ in _KEYS:
+    for _ in range(_MOST_DROPPED):
         try:
             return validate(Route, data, Loading(root, lenient=True))
         except ValidationError as error:
             if not (location := error.errors()[0]["loc"]):
                 return None
         key, within = str(location[0]), location[1:]
+        if key in ("steps", "to") and _drop_option_of_call(data, location):
+            continue
         if key == "from" and within and within[0] != "queue" and within[0] in data["from"]:
             del data["from"][within[0]]
         elif key == "steps" and within[1:2] in (("filter",), ("validate",)):
@@ -49,3 +55,18 @@ def salvage(data: Keys, root: Path) -> Route | None:
         else:
             del data[key]
     return None
+
+
+def _drop_option_of_call(data: Any, location: tuple[str | int, ...]) -> bool:
+    """False if the problem is elsewhere, or is that the option is missing."""
+    for parent, part in pairwise(("", *location)):
+        if isinstance(part, int):
+            data = data[part] if isinstance(data, list) else data  # a lone target has no brackets
+        elif not isinstance(data, dict) or part not in data:
+            return False
+        elif parent in _CALLS:
+            del data[part]
+            return True
+        else:
+            data = data[part]
+    return False

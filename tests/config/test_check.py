@@ -185,3 +185,16 @@ def test_a_method_is_read_in_any_case_and_a_post_must_still_say_if_it_may_be_rep
     project, [problem] = read_project(offline_project.path)
     assert project.routes["put"].to[0].http.method == "PUT"
     assert problem.message.endswith("a call with no answer may still have acted")
+
+
+@pytest.mark.parametrize("option", ["timeout: soon", 'timeout: "${NO_TIMEOUT}"', "rate_limit: 5/s"])
+def test_a_broken_option_of_a_call_hides_no_other_problem(folder, option):
+    folder.route(f"""\
+steps:
+  - enrich: {{into: customer, http: {{url: "http://crm.example", {option}}}}}
+  - python: nohooks:run
+to:
+  - when: bdy.a == customer.a
+    http: {{url: "http://erp.example", idempotent: true, {option}}}
+  - python: {{call: "nohooks:send", idempotent: true}}""")
+    assert [problem.line for problem in folder.problems()] == [2, 3, 5, 6, 7]
