@@ -20,8 +20,8 @@ class LocalRecord:
 
     def inherit(self) -> bytes:
         """What a worker that is gone has left, which is then ours. Else empty."""
-        if self._file is None and self.path.exists():
-            with suppress(OSError):
+        with suppress(OSError):  # also from `exists`, in a home that we may not enter
+            if self._file is None and self.path.exists():
                 return self._lock().read()
         return b""
 
