@@ -86,6 +86,7 @@ class TargetCall:
         return outcome
 
     async def send_reply(self) -> Outcome:
+        self._clock = None  # as in `send`: a try that began with a reply owed does not expire
         return addressed(await self._prepared.send_reply(), self.destination)
 
     async def verify(self) -> bool | None:

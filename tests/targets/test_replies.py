@@ -117,3 +117,27 @@ async def test_a_reply_that_was_lost_with_its_worker_is_not_passed_over(
     redelivered = orders.message(order)
     redelivered.maybe_sent = True
     assert ((await attempt(redelivered))[0], len(target.calls)) == ("duplicate", 2)
+
+
+async def test_a_lost_reply_is_still_owed_at_a_replay(replying, target, rabbit):
+    target.answer(Reply(201, {"receipt": 1}), 422, Reply(201, {"receipt": 1}))
+    orders, attempt = replying({"idempotent": True}, **DEDUPE)
+    assert (await attempt(orders.message()))[0] == "configuration"  # and that envelope is never stored
+
+    rabbit.declare("receipts")
+    redelivered = orders.message()
+    redelivered.maybe_sent = True
+    verdict, parked = await attempt(redelivered)
+    assert verdict == "rejected"
+    parked.replaying, parked.maybe_sent = True, False
+    assert (await attempt(parked))[0] == "delivered"
+    assert receipts(rabbit, 1) == {"m1:reply": {"receipt": 1}}
+
+
+async def test_a_message_does_not_expire_once_all_its_items_are_called(replying, target, rabbit):
+    orders, attempt = replying(branch={"for_each": "body.lines"}, expires_after="1h", **DEDUPE)
+    _, owed = await attempt(orders.message({"id": 1, "lines": ["a"]}))
+
+    rabbit.declare("receipts")
+    orders.pipeline.clock = lambda: owed.expires_at + 1
+    assert ((await attempt(owed))[0], len(target.calls)) == ("delivered", 1)

@@ -92,7 +92,9 @@ def reply_is_lost(call: Call, found: Found) -> bool:
     # One that lists the item as done has had the response, and has published it by now.
     if owed is None or owed in call.envelope.parts_done:
         return False
-    return _came_again(call, found) or is_overruled(call.envelope)
+    # A replay no longer says that it came again, so there a safe repeat is preferred to a lost reply.
+    replayed = call.envelope.replaying and call.repeat_safe and found.same_body
+    return replayed or _came_again(call, found) or is_overruled(call.envelope)
 
 
 def _came_again(call: Call, found: Found) -> bool:
