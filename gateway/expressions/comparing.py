@@ -5,6 +5,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
+from gateway.core.repeats import UnexpectedRepeat
 from gateway.expressions.dates import instant, looks_like_instant, to_datetime
 from gateway.expressions.numbers import looks_numeric, number, remainder
 from gateway.expressions.values import MISSING, text, wrong
@@ -94,9 +95,9 @@ TESTS: dict[str, Callable[..., bool]] = {
     "number": lambda value: type(value) in (int, Decimal, float),
     "integer": lambda value: type(value) is int,
     "float": lambda value: type(value) in (Decimal, float),
-    "iterable": lambda value: isinstance(value, list | tuple | dict | str),
+    "iterable": lambda value: isinstance(value, list | tuple | UnexpectedRepeat | dict | str),
     "mapping": lambda value: isinstance(value, dict),
-    "sequence": lambda value: isinstance(value, list | tuple),
+    "sequence": lambda value: isinstance(value, list | tuple | UnexpectedRepeat),
     "even": lambda value: remainder(value, 2) == 0,
     "odd": lambda value: remainder(value, 2) == 1,
     "divisibleby": lambda value, num: remainder(value, num) == 0,

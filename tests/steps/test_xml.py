@@ -319,3 +319,9 @@ async def test_a_list_of_the_message_makes_none_in_the_answer(route):
     rule = {"when": "response.body.r.order.status == 'refused'", "as": "permanent"}
     orders = route({"filter": "body.order | first"}, classify=[rule], responses=[answer])
     assert (await orders.failure({"order": [1]})).category == "rejected"
+
+
+async def test_a_route_may_ask_whether_an_element_repeats(route):
+    asking = ["{{ body.order.line is sequence }}", "{{ body.order.line is iterable }}"]
+    orders = route({"transform": asking}, format="xml")
+    assert [await orders.json(lines(count)) for count in (1, 2)] == [[False, True], [True, True]]
