@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from gateway.core import jsontext
+from gateway.core import isotime, jsontext
 
 # Takes any value but null; raises ValueError, TypeError or ArithmeticError for one that does not fit.
 Writer = Callable[[Any], str]
@@ -74,7 +74,7 @@ def unrounded(write: Writer, places: int) -> Writer:
 
 def _moment(value: Any) -> datetime:
     """From ISO 8601 only: PostgreSQL would also take `today`, and guess at `01/02/2025`."""
-    return value if isinstance(value, datetime) else datetime.fromisoformat(_text(value))
+    return value if isinstance(value, datetime) else isotime.parse(_text(value).strip())
 
 
 def _timestamp(value: Any) -> str:

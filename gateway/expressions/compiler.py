@@ -35,15 +35,18 @@ def value_code(translator: Translator, node: nodes.Node) -> str:
     return code
 
 
-def compile_expression(source: Text, tables: Tables) -> tuple[Function, Function, tuple[Path, ...]]:
+def compile_expression(source: Text, tables: Tables) -> tuple[Function, Function, Function, tuple[Path, ...]]:
+    """Its value; whether it holds; the same, with a missing name as no match; and its paths."""
     with within_python_limits(source.place):
         node = parse_expression(source)
         value = Translator(Program(source.place), source, tables)
+        strict = Translator(Program(source.place), source, tables)
         test = Translator(Program(source.place), source, tables, condition=True)
         evaluate = value.program.function(value_code(value, node))
         value.note_usage(node, "result")
-        matches = test.program.function(test.code(node), condition=True)
-    return evaluate, matches, tuple(dict.fromkeys(value.paths))
+        holds = strict.program.function(strict.test(node))
+        matches = test.program.function(test.test(node), condition=True)
+    return evaluate, holds, matches, tuple(dict.fromkeys(value.paths))
 
 
 def compile_template(source: Text, tables: Tables) -> tuple[Function, tuple[Path, ...], str, bool]:

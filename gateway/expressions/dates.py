@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from gateway.core import isotime
 from gateway.expressions.numbers import Number, divide, multiply, number, to_int
 from gateway.expressions.values import Refused, text, wrong
 
@@ -50,7 +51,7 @@ def to_datetime(value: Any, format: str | None = None, tz: str | None = None) ->
             raise Refused("text that does not fit the date format") from None
     elif isinstance(value, str):
         try:
-            moment = datetime.fromisoformat(value.strip().upper())
+            moment = isotime.parse(value.strip().upper())
         except ValueError:
             raise Refused(
                 "text that is not an ISO 8601 date; give its format, as `datetime('%d.%m.%Y')`"

@@ -86,11 +86,13 @@ def _scalar(source: object, wanted: str) -> str:
 class Expression(Compiled):
     """A bare expression, such as `body.total > 100`.
 
-    `evaluate(scope)` gives its value. `matches(scope)` gives its truth, and False when a name is missing.
+    `evaluate(scope)` gives its value. `holds(scope)` gives its truth, and so does `matches(scope)`,
+    for which a missing name is False and not a failure.
     """
 
     json_schema: ClassVar[dict[str, Any]] = {"type": ["string", "boolean"], "x-kind": "expression"}
     evaluate: Callable[[Scope], Any]
+    holds: Callable[[Scope], bool]
     matches: Callable[[Scope], bool]
 
     def __init__(self, source: Any, place: Place | None = None) -> None:
@@ -99,7 +101,7 @@ class Expression(Compiled):
         text = as_text(_scalar(source, "an expression"), place)
         self.source, self.place, self.inserts = str(text), text.place, inserts_in(text)
         self.shown = unfilled(text.code)  # without what its variables hold
-        self.evaluate, self.matches, self.paths = compile_expression(text, _TABLES.get({}))
+        self.evaluate, self.holds, self.matches, self.paths = compile_expression(text, _TABLES.get({}))
 
 
 class Template(Compiled):

@@ -33,6 +33,11 @@ def default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
     return default_value if value is MISSING or value is None or (boolean and not value) else value
 
 
+def default_if_needed(value: Any, fallback: Callable[[], Any], boolean: bool = False) -> Any:
+    """In `body.new | default(body.old)`, only one of the two has to be there."""
+    return fallback() if default(value, MISSING, boolean) is MISSING else value
+
+
 def lookup(value: Any, table: Any, default: Any = MISSING) -> Any:
     try:
         return item(_object(table), value)

@@ -12,6 +12,7 @@ from gateway.expressions.values import (
     Absent,
     Refused,
     dig,
+    holds,
     items,
     joined,
     text,
@@ -143,7 +144,7 @@ def _choose(value: Any, attribute: Any, test: tuple[Any, ...], wanted: bool) -> 
         if found is MISSING:
             return bool(name == "undefined")
         try:
-            return TESTS[name](found, *args) if name else bool(found)
+            return TESTS[name](found, *args) if name else holds(found)
         except Absent:
             return False
 

@@ -87,7 +87,7 @@ class _Builder:
         inner, program = replace(translator, local=local), translator.program
         if "when" in source:
             test = replace(_reading(inner, source["when"]), condition=True)
-            holds = program.call(_holds, program.or_missing(test.code(parse_expression(test.source))))
+            holds = program.call(_holds, program.or_missing(test.test(parse_expression(test.source))))
             listed = f"[{item.variable} for {item.variable} in {listed} if {holds}]"
         loop, target = program.variable(), item.variable
         inner.local = {**local, "loop": item._replace(variable=loop, parts=())} | {str(name): item}

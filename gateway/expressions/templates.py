@@ -42,7 +42,7 @@ def _piece(translator: Translator, piece: nodes.Node, kind: str, first: bool) ->
         case nodes.For(recursive=False):
             return _for(translator, piece, kind)
         case nodes.CondExpr(test=test, expr1=then, expr2=None):
-            return f"({_piece(translator, then, kind, False)} if {translator.code(test)} else '')"
+            return f"({_piece(translator, then, kind, False)} if {translator.test(test)} else '')"
         # What is already escaped for this place is not escaped again.
         case nodes.Filter(name="urlencode") if kind == "url":
             return translator.call(piece, escaping.url_encoded, piece)
@@ -64,7 +64,7 @@ def _if(translator: Translator, node: nodes.If, kind: str) -> str:
         return text_code(translator, flatten(body), kind)
 
     cases = "".join(
-        f"{block(case.body)} if {translator.code(case.test)} else " for case in (node, *node.elif_)
+        f"{block(case.body)} if {translator.test(case.test)} else " for case in (node, *node.elif_)
     )
     return f"({cases}{block(node.else_)})"
 
@@ -89,7 +89,7 @@ def _for(translator: Translator, node: nodes.For, kind: str) -> str:
         target, local = f"({', '.join(v.variable for v in unpacked.values())},)", translator.local | unpacked
     if node.test:
         each = program.variable()
-        test = replace(translator, local=local).code(node.test)
+        test = replace(translator, local=local).test(node.test)
         listed = f"[{each} for {each} in {listed} for {target} in [{each}] if {test}]"
     loop, kept = program.variable(), program.variable()
     body = text_code(replace(translator, local=local | {"loop": Local(loop)}), flatten(node.body), kind)

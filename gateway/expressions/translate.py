@@ -16,7 +16,7 @@ from gateway.core.spelling import nearest
 from gateway.expressions import comparing, numbers, values
 from gateway.expressions.comparing import TESTS
 from gateway.expressions.errors import Invalid
-from gateway.expressions.filters import FILTERS, FUNCTIONS, LIST_FILTERS, METHODS, format_
+from gateway.expressions.filters import FILTERS, FUNCTIONS, LIST_FILTERS, METHODS, default_if_needed, format_
 from gateway.expressions.labels import label
 from gateway.expressions.program import Program, Site
 from gateway.expressions.source import Path, Text, Usage, fill, unfilled
@@ -82,13 +82,13 @@ class Translator:
             case nodes.Dict(items=pairs):
                 return f"{{{', '.join(f'{self.code(p.key)}: {self.code(p.value)}' for p in pairs)}}}"
             case nodes.CondExpr(test=test, expr1=then, expr2=otherwise):
-                return f"({self.code(then)} if {self.code(test)} else {otherwise and self.code(otherwise)})"
+                return f"({self.code(then)} if {self.test(test)} else {otherwise and self.code(otherwise)})"
             case nodes.Or(left=left, right=right) if self.condition:
                 return program.either(self.code(left), self.code(right))
             case nodes.And() | nodes.Or():
                 return f"({self.code(node.left)} {node.operator} {self.code(node.right)})"
             case nodes.Not(node=inner):
-                return f"(not {self.code(inner)})"
+                return f"(not {self.test(inner)})"
             case nodes.UnaryExpr(node=inner):
                 return self.call(node, numbers.negate if node.operator == "-" else numbers.number, inner)
             case nodes.BinExpr():
@@ -100,6 +100,17 @@ class Translator:
             case nodes.Filter() | nodes.Test() | nodes.Call():
                 return self._named_call(node)
         raise self.invalid(node, "this syntax is not available in an expression", "use a `python` step")
+
+    def test(self, node: nodes.Node) -> str:
+        """Code for whether a node holds, where only that is asked of it."""
+        match node:
+            case nodes.Or(left=left, right=right) if self.condition:
+                return self.program.either(self.test(left), self.test(right))
+            case nodes.And() | nodes.Or():
+                return f"({self.test(node.left)} {node.operator} {self.test(node.right)})"
+            case nodes.Compare() | nodes.Test() | nodes.Not():
+                return self.code(node)
+        return self.program.call(values.holds, self.code(node))
 
     def call(self, about: nodes.Node, function: Callable[..., Any], *arguments: nodes.Node) -> str:
         return self.site(about, self.program.call(function, *map(self.code, arguments)))
@@ -251,7 +262,10 @@ class Translator:
                 self.note_usage(subject, "list" if name in LIST_FILTERS else "list_or_text")
         arguments += map(self.code, node.args)
         arguments += (f"{keyword.key}={self.code(keyword.value)}" for keyword in node.kwargs)
-        return self.site(node, self.program.call(table[name], *arguments))
+        function = table[name]
+        if name in ("default", "d") and node.args and not isinstance(node.args[0], nodes.Const):
+            function, arguments[1] = default_if_needed, f"lambda: {arguments[1]}"
+        return self.site(node, self.program.call(function, *arguments))
 
     def _check_arguments(self, node: Any, name: str, function: Callable[..., Any], has_subject: bool) -> None:
         signature = inspect.signature(function)

@@ -49,6 +49,13 @@ def wrong(value: object, wanted: str) -> Refused:
     return Refused(f"{kind_of(value)} where {wanted} is needed")
 
 
+def holds(value: Any) -> bool:
+    """A value as a condition. XML has only text, and writes a false flag as `false` or `0`."""
+    if isinstance(value, str) and value.strip().lower() in ("false", "0"):
+        return False
+    return bool(value)
+
+
 def text(value: Any) -> str:
     if type(value) is str:
         return value

@@ -11,8 +11,7 @@ from gateway.steps.marks import REPLACED
 
 def filter_step(condition: Expression) -> Callable[[Scope], bool]:
     # Not `matches`: a misspelt field would then drop every message without a trace.
-    evaluate = condition.evaluate
-    return lambda scope: bool(evaluate(scope))
+    return condition.holds
 
 
 def transform_step(build: Callable[[Scope], Any]) -> Callable[[Scope], bool]:

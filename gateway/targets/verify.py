@@ -59,6 +59,6 @@ def _describes_the_write(header: str) -> bool:
 def _holds(condition: Expression | None, scope: Scope) -> bool | None:
     # Not `matches`: an answer of an unexpected shape must not pass for "absent", and the write be repeated.
     try:
-        return None if condition is None else bool(condition.evaluate(scope))
+        return None if condition is None else bool(condition.holds(scope))
     except (ExpressionError, Failed):
         return None

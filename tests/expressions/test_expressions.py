@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.core import jsontext
-from gateway.expressions import Expression, ExpressionError, Invalid, MissingName, Place
+from gateway.expressions import Expression, ExpressionError, Invalid, Mapping, MissingName, Place, Template
 from gateway.expressions.filters import FILTERS
 
 BODY = jsontext.loads(b"""{
@@ -86,6 +86,13 @@ def test_the_manual_names_every_filter():
         ("body.none | upper | default('n/a')", '"n/a"'),
         ("(body.nope + 1) | default(0)", "0"),
         ("body.zero | default(1)", "0"),
+        ("body.three | default(body.nope)", '"3"'),
+        ("body.nope | default(body.zero | default(body.none + 1))", "0"),
+        ("body.zero | default(body.three, true)", '"3"'),
+        ("['y' if 'false' else 'n', not '0', not 'no', '0' or 'n/a']", '["n",true,false,"0"]'),
+        ("[{'on': 'false'}, {'on': 'true'}] | selectattr('on')", '[{"on":"true"}]'),
+        ("'2026-04-30+02:00' | timezone('UTC')", '"2026-04-29T22:00:00Z"'),
+        ("['2026-04-30-05:00' | date, '2026-04-30Z' | date]", '["2026-04-30","2026-04-30"]'),
         ("[body.none is defined, body.nope is defined, body.none == null]", "[true,false,true]"),
         (
             "'2026-03-28T12:00:00+01:00' | timezone('Europe/Prague') | shift(days=1)",
@@ -148,6 +155,22 @@ def test_a_missing_name_fails_with_its_path_and_is_no_match(source, text):
         expression.evaluate(SCOPE)
     assert str(caught.value) == f"{text} (routes/a.yaml:7)"
     assert expression.matches(SCOPE) is False
+
+
+@pytest.mark.parametrize("source", ["body.paid", "body.paid and true", "body.paid or false"])
+def test_a_flag_in_text_holds_only_if_it_is_true(source):
+    condition = Expression(source)
+    in_text = Template("{% if " + source + " %}paid{% endif %}")
+    in_loop = Mapping({"for_each": "[1]", "when": source, "value": 1})
+    for flag, paid in {"true": True, "1": True, "false": False, " False\n": False, "0": False}.items():
+        scope = {"body": {"paid": flag}}
+        assert condition.holds(scope) is condition.matches(scope) is paid
+        assert bool(in_text.value(scope)) is bool(in_loop.build(scope)) is paid
+
+
+def test_a_default_that_is_needed_and_missing_is_named():
+    with pytest.raises(MissingName, match=r"body\.old is missing"):
+        as_json("body.new | default(body.old)")
 
 
 def test_one_true_side_of_or_is_a_match():

@@ -42,8 +42,17 @@ async def test_values_arrive_exactly_or_not_at_all(route, sql, database_url):
         "char(3)": ({b'"abc"': "abc"}, [b'"abcd"']),
         "code": ({b'"abc"': "abc"}, [b'"abcd"']),
         "bool": ({b"false": "false"}, [b"7"]),
-        "date": ({b'"2025-02-01"': "2025-02-01"}, [b'"01/02/2025"', b'"today"', b'"2025-02-01T23:00:00Z"']),
-        "timestamp": ({b'"2025-02-01T10:00:00+02:00"': "2025-02-01 08:00:00"}, [b'"now"']),
+        "date": (
+            dict.fromkeys([b'"2025-02-01"', b'"2025-02-01+02:00"', b'" 2025-02-01Z "'], "2025-02-01"),
+            [b'"01/02/2025"', b'"today"', b'"2025-02-01T23:00:00Z"'],
+        ),
+        "timestamp": (
+            {
+                b'"2025-02-01T10:00:00+02:00"': "2025-02-01 08:00:00",
+                b'"2025-02-01+02:00"': "2025-01-31 22:00:00",
+            },
+            [b'"now"'],
+        ),
         "interval": ({b'"PT1H30M"': "01:30:00"}, [b'"soon"']),
         "uuid": ({f'"{uuid}"'.encode(): uuid}, [b'"x"']),
         "jsonb": ({f"[{exact}]".encode(): f"[{exact}]", b'"s"': '"s"'}, [b'"\\u0000"']),
