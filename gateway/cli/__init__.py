@@ -5,6 +5,7 @@ import gc
 import importlib
 import io
 import os
+import signal
 import sys
 
 from gateway.cli.common import app
@@ -38,6 +39,19 @@ for _module in _MODULES:
     importlib.import_module(f"gateway.cli.{_module}")
 
 
+def _run() -> None:
+    """Raises BrokenPipeError if stdout's reader has left, wherever that was noticed."""
+    try:
+        app(prog_name="gateway")
+    except SystemExit as end:
+        # Typer and rich turn it into exit code 1, which here means that some items failed.
+        if isinstance(end.__context__, BrokenPipeError):
+            raise end.__context__ from None
+        if sys.stdout:
+            sys.stdout.flush()
+        raise
+
+
 def main() -> None:
     # Spares the exit a last search for garbage among all that was imported, which takes longer than a query.
     atexit.register(gc.freeze)
@@ -49,13 +63,14 @@ def main() -> None:
         # A name that the locale cannot spell must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="gateway")
+        _run()
     except GatewayError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
     except BrokenPipeError:
         # The reader (`| head`) has what it wants. Keep the interpreter's last flush quiet too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
     except Exception:
         sys.excepthook(*sys.exc_info())
         print("error: this is a defect in gateway; please report it with the lines above", file=sys.stderr)

@@ -1,6 +1,7 @@
 """What commands print and ask. Data goes to stdout, and all else to stderr."""
 
 import shlex
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -33,7 +34,23 @@ def confirm(question: str, yes: bool) -> None:
         return
     if not sys.stdin.isatty():
         raise InvalidInput(f"{question} Nothing was changed: there is no terminal to ask on, so add --yes.")
-    typer.confirm(question, abort=True, err=True)
+    ask(question)
+
+
+def ask(question: str, *, default: bool = False) -> None:
+    """Ends the command unless the answer is yes."""
+    with interruptible():
+        typer.confirm(question, default=default, abort=True, err=True)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """For reading stdin in a coroutine, where asyncio would put Ctrl-C off until the read returns."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def brief(text: object, width: int = 100) -> str:

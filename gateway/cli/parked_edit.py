@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gateway.cli.common import AsJson, IgnoredYes, ProjectDir, Reason, read_input
-from gateway.cli.output import Json, print_json, printable, say, to_paste
+from gateway.cli.output import Json, ask, print_json, printable, say, to_paste
 from gateway.cli.parked import parked
 from gateway.cli.services import pipelines_of, with_store
 from gateway.core.errors import InvalidInput
@@ -88,7 +88,7 @@ async def _edit_until_saved(message: Json, save: Callable[[bytes], Awaitable[Jso
             if not sys.stdin.isatty():
                 raise
             say(printable(error))
-            typer.confirm("Edit again?", default=True, abort=True, err=True)
+            ask("Edit again?", default=True)
     return message
 
 

@@ -12,7 +12,7 @@ import typer
 
 from gateway.cli.common import AsJson, IgnoredYes, ProjectDir, Yes, file_errors
 from gateway.cli.filters import filtered
-from gateway.cli.output import Json, confirm, print_json, printable, progress_bar, say
+from gateway.cli.output import Json, confirm, interruptible, print_json, printable, progress_bar, say
 from gateway.cli.parked import parked
 from gateway.cli.services import broker_of, pipelines_of, with_store
 from gateway.core.errors import InvalidInput
@@ -112,7 +112,7 @@ def import_(
             nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as lines,
         ):
             await migrate(ctx.database)
-            with progress_bar("import") as progress:
+            with interruptible(), progress_bar("import") as progress:
                 return await import_lines(ctx, lines, progress)
 
     async def from_queue(ctx: "OperatorContext") -> Json:

@@ -24,6 +24,7 @@ Data goes to stdout; logs and progress go to stderr.
 | 2 | invalid input, or an invalid project |
 | 3 | a service is unreachable |
 | 4 | a defect in the gateway |
+| 130, 141 | cut short by Ctrl-C, or by a reader such as `head` that left |
 
 Commands take `--project DIR`, the project's folder (by default the current one), and reports take `--json`.
 A change to many messages asks first, unless `--yes` is given. [Recovery](recovery.md#filters) explains the
