@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import signal
 import sys
@@ -13,6 +14,7 @@ import watchfiles
 from yarl import URL
 
 from gateway.config import load_project
+from gateway.config.files import route_files, settings_files
 from gateway.config.services import DEV_SERVICES
 from gateway.core.addresses import listen_option
 from gateway.core.errors import InvalidInput
@@ -46,8 +48,19 @@ def choose_address(listen: str | None, usual_port: int = 8080) -> URL:
 
 
 def is_project_file(root: Path, path: Path) -> bool:
-    hidden = any(part.startswith(".") for part in path.relative_to(root).parts)
-    return not hidden and path.suffix.lower() in _PROJECT_FILES
+    name = path.relative_to(root)
+    if any(part.startswith(".") for part in name.parts):
+        return False
+    return path.suffix.lower() in _PROJECT_FILES or _is_secret_or_template(root, name)
+
+
+def _is_secret_or_template(root: Path, name: Path) -> bool:
+    """Those may have any suffix, so they are known by the file that names them."""
+    named = re.compile(rb"(file:|template\"?:\s*['\"]?)(\./)?%b(?![\w./-])" % re.escape(bytes(name)))
+    try:
+        return any(named.search(file.read_bytes()) for file in (*settings_files(root), *route_files(root)))
+    except OSError:  # an editor is replacing one, which reloads the project anyway
+        return False
 
 
 @dataclass(frozen=True)

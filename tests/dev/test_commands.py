@@ -98,6 +98,13 @@ def test_only_the_projects_own_files_cause_a_reload(tmp_path):
     assert [name for name in names if is_project_file(root, root / name)] == ["routes/a.yml", "hooks.py"]
 
 
+def test_a_secret_or_template_with_any_suffix_causes_a_reload(offline_project):
+    to = {"http": {"url": "http://erp.invalid", "auth": {"bearer": "${file:secrets/erp}"}}}
+    offline_project.route("orders", {"steps": [{"template": "mail.txt"}], "to": to})
+    root, names = offline_project.path, ["secrets/erp", "mail.txt", "mail", "out.txt", "secrets"]
+    assert [name for name in names if is_project_file(root, root / name)] == ["secrets/erp", "mail.txt"]
+
+
 def test_the_demo_accounts_for_every_order_and_cleans_up(offline_project):
     demo = offline_project.run("--keep", command="demo", ready=False)
     demo.wait_for_log("resume orders", timeout=300)
