@@ -13,6 +13,7 @@ BOMB = "x-0: &a0 [a, a]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
 
 MISTAKES = [
     ("retry:\n  max_atempts: 3", 2, "did you mean `max_attempts`?"),
+    ("retry:\n  delay: 3s", 2, "did you mean `initial_delay` or `max_delay`?"),
     ("from: {qeue: a}", 1, "did you mean `queue`?"),
     ("max_attempts: 3", 1, "it belongs under `retry`"),
     (HTTP + "    idempotent: true\n    retry: {}", 5, "at the top level"),
