@@ -63,3 +63,17 @@ def test_other_formats_held_keys_and_a_long_list(shop, project, rabbit, target):
     assert "These were the oldest 500 of 511" in page("/dry-run", "route=orders")
     assert "Dry run of 511 messages" in page("/dry-run", "route=orders&all=true")
     assert page("/export", "route=orders&format=csv").count("\n") == 1 + 511
+
+
+def test_a_resolved_incident_does_not_give_its_last_count_as_current(shop, project, rabbit, target):
+    project.route("notes", {"to": {"http": {"url": target.url, "idempotent": True}}})
+    shop.configure(resolve_after="1s")
+    gateway = project.run()
+    api = shop.api(gateway)
+    rabbit.publish_many("notes", [b"not JSON"] * 11)
+    incident = wait_until(lambda: api.get("/incidents?state=resolved")["items"])[0]
+
+    for path in ("/incidents", f"/incidents/{incident['id']}"):
+        text = gateway.request("GET", path, None, api.headers).text
+        assert "Parked at its end" in text
+    assert "Still parked" not in text
