@@ -5,7 +5,8 @@ as redelivered. That would park it on a route that must not repeat a call. So be
 hold our acks until the window is full, when nothing can be on its way, or the queue has gone quiet.
 
 A silence can end at any moment, so it is not enough for such a route. Its window changes only when
-full, and before it stops, its consumer steps back: to a window of one, behind every other consumer.
+full. If that does not fill at a stop, its consumer steps back: to a window of one, behind every other
+consumer. (Not under a steady flow, as the broker may take back what comes during that step, too.)
 What remains is one message that ends a silence during the cancel itself, while no other consumer has room.
 """
 
@@ -113,8 +114,10 @@ class Inbox(Acking):
             if old is not None:
                 self._holding = True
                 if strict and not window:
-                    await self._step_back(old)
-                if not await self._fills(quiet) and strict and window:
+                    if not await self._fills(quiet / 5):
+                        await self._step_back(old)
+                        await self._fills(quiet)
+                elif not await self._fills(quiet) and strict:
                     return
             self._consumer, self._consumer_after, self.window = None, self._last_tag, window
             # The new one first: an auto-delete queue would go with its last consumer.

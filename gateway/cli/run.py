@@ -1,5 +1,6 @@
 """`gateway run`."""
 
+import os
 import socket
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.common import ProjectDir, app, run_async
-from gateway.core.addresses import listen_option
+from gateway.core.addresses import CONSOLE_URL, listen_option
 from gateway.core.errors import InvalidInput
 
 
@@ -38,6 +39,7 @@ def run(
 
     seconds = _seconds(drain_timeout)
     configure_logging()
+    os.environ.setdefault(CONSOLE_URL, _console_url(listen))
     loaded = load_project(project)
     listener = _listen(listen)
     structlog.get_logger().info("starting", listen="http://{}:{}".format(*listener.getsockname()))
@@ -59,6 +61,11 @@ def _seconds(text: str) -> float:
         return parse_duration(f"{text}s" if text.replace(".", "", 1).isdigit() else text)
     except ValueError:
         raise InvalidInput(f"--drain-timeout {text!r} is not a duration, such as 30s or 2m") from None
+
+
+def _console_url(address: str) -> str:
+    host, port = listen_option(address)
+    return f"http://{socket.gethostname()}:{port}" if host in ("0.0.0.0", "::") else f"http://{address}"
 
 
 def _listen(address: str) -> socket.socket:

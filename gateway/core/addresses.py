@@ -4,6 +4,8 @@ import re
 
 from gateway.core.errors import InvalidInput
 
+# `run` sets this variable from `--listen`, so that it also reaches its workers, and each reload.
+CONSOLE_URL = "GATEWAY_CONSOLE_URL"
 _ADDRESS = re.compile(r"(?:([\w.-]+)|\[([\da-fA-F:.]+)\]):(\d{1,5})", re.ASCII)
 
 

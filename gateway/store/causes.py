@@ -11,7 +11,9 @@ from gateway.core.jsontext import showable
 from gateway.store.database import Connection, Database
 
 # A word with a digit in it: an index, a size, a duration, a position, an id.
-_VARIABLE = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]*\d[0-9a-f]*\b|(?<![\w])\d+")
+_VARIABLE = re.compile(
+    r"(?<!UTF-)(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]*\d[0-9a-f]*\b|(?<![\w])\d+)"
+)
 _INDEX = re.compile(r"\.\d+\b")
 _NUMBER = re.compile(r"#(?:[.,:]#)+")
 

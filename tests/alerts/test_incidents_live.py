@@ -47,7 +47,7 @@ def test_an_outage_on_two_routes_and_workers_is_one_alert_across_a_restart(
     assert sorted(opened["routes"]) == ["invoices", "orders"]
     assert 2900 <= opened["counts"]["affected"] <= 3010  # a few are always between two queues
     assert opened["business_id"].isdigit() and opened["next_attempt_at"]
-    assert opened["link"].endswith(f"/incidents/{opened['incident']}")
+    assert opened["link"] == f"{first.url}/incidents/{opened['incident']}"
     status = status_of(project, "orders")
     assert (status["state"], status["workers"], status["incidents"]) == (
         "breaker_open",

@@ -28,11 +28,12 @@ async def read_all(wire, steps):
         at = 0
         for step in cycle(steps):
             if at >= len(wire):
-                return reader.feed_eof()
+                break
             step += at // 4  # or a large body would take too long
             reader.feed_data(wire[at : at + step])
             at += step
             await asyncio.sleep(0)
+        reader.feed_eof()
 
     arriving = asyncio.create_task(arrive())
     with pytest.raises(aiormq.AMQPConnectionError):

@@ -49,6 +49,19 @@ async def test_a_message_that_meets_the_cancel_is_not_redelivered(broker, rabbit
     assert not any(seen)
 
 
+async def test_under_a_steady_flow_a_strict_consumer_stops_with_its_window_full(broker, rabbit):
+    """Only then is nothing on its way. A peer with room must not draw the flow off."""
+    held, publisher = [], broker.publisher("in")
+    peer = await broker.inbox(rabbit.declare("in"), lambda delivery: delivery.inbox.ack(delivery))
+    await peer.consume(500)
+    leaving = await broker.inbox("in", held.append)
+    await leaving.consume(4)
+    stopping = asyncio.create_task(leaving.consume(0, quiet=10, strict=True))
+    while not stopping.done():
+        await publisher.publish("", "in", NO_PROPERTIES, b"x")
+    assert len(held) == 4
+
+
 async def test_a_strict_window_changes_only_when_it_is_full(broker, rabbit):
     held = []
     inbox = await broker.inbox(rabbit.declare("in"), held.append)

@@ -1,5 +1,6 @@
 """Where alerts go, and when an incident opens, escalates and resolves."""
 
+import os
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -15,6 +16,7 @@ from gateway.config.models.base import (
     Secret,
     loading,
 )
+from gateway.core.addresses import CONSOLE_URL
 
 Level = Literal["info", "warning", "error", "critical"]
 
@@ -84,7 +86,8 @@ class Alerts(AlertRules):
 
     channels: tuple[Channel, ...] = Field((), description="Where alerts are sent.")
     console_url: HttpUrl = Field(
-        "http://127.0.0.1:8080", description="Where people reach the console, for the link in an alert."
+        default_factory=lambda: os.getenv(CONSOLE_URL, "http://127.0.0.1:8080"),
+        description="The console's address in an alert's link. By default, that of `--listen`.",
     )
 
     @field_validator("channels")
