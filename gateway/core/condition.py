@@ -35,6 +35,7 @@ class RouteCondition(msgspec.Struct):
     breakers: list[BreakerCondition] = []
     in_hand: int = 0  # received, and not yet settled
     pace: float | None = None  # calls a second that this worker allows itself, if limited
+    has_consumer: bool = False  # a stopped route keeps one for a moment, until it can be cancelled safely
 
 
 class WorkerCondition(msgspec.Struct):

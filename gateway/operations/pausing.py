@@ -34,13 +34,13 @@ async def resume_route(ctx: OperatorContext, route: str, batch: int | None) -> b
 
 
 async def until_workers_stand_still(database: Database, route: str, seconds: float) -> bool:
-    """Whether every worker has heard of the pause, and settled what it had in hand, within that time."""
+    """Whether every worker has stopped consuming, and settled what it had in hand, within that time."""
     give_up = time.monotonic() + seconds
     while True:
         conditions = [
             beat.report.condition.routes.get(route) for beat in await heartbeats(database) if beat.alive
         ]
-        if all(State.PAUSED in it.reasons and not it.in_hand for it in conditions if it):
+        if all(State.PAUSED in it.reasons and not (it.in_hand or it.has_consumer) for it in conditions if it):
             return True
         if time.monotonic() > give_up:
             return False

@@ -245,4 +245,5 @@ class RunningRoute:
             for name, breaker in self._guard.breakers.items()
         ]
         state = next((state for state in State if state in reasons), State.CONSUMING)
-        return RouteCondition(state, reasons, breakers, self.in_hand, self._capacity.pace)
+        has_consumer = self._source.consuming or self._retry.consuming
+        return RouteCondition(state, reasons, breakers, self.in_hand, self._capacity.pace, has_consumer)

@@ -14,6 +14,7 @@ def test_a_pause_outlives_a_restart_and_a_batch_lets_exactly_so_many_through(
     assert "did you mean `orders`" in project.cli("pause", "order", check=2).stderr
     assert "not paused" in project.cli("resume", "orders", "--batch", 1, check=2).stderr
     assert project.json("pause", "orders", "--reason", "ERP upgrade")["settled"]
+    assert rabbit.consumers("orders") == 0
     numbered("orders", range(40))
     assert gateway.stop() == 0
 
