@@ -104,6 +104,15 @@ class Inbox(Acking):
             await self.close()
             raise
 
+    async def fetch_group(self, most: int, most_bytes: int) -> list[Delivery]:
+        """Until one of the two bounds is reached, or the queue is empty."""
+        group: list[Delivery] = []
+        size = 0
+        while len(group) < most and size < most_bytes and (delivery := await self.fetch()):
+            group.append(delivery)
+            size += len(delivery.body)
+        return group
+
     async def consume(self, window: int, quiet: float = 0.05, *, strict: bool = False) -> None:
         """Start, change the window, or with 0 stop. `quiet`: how long a silence means an empty queue.
 

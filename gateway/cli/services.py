@@ -78,13 +78,8 @@ async def pipelines_of(directory: Path) -> AsyncIterator[dict[str, "Pipeline"]]:
     except ProjectInvalid:
         project = load_project(directory, lenient=True)
         say("warning: some of the project's variables or secret files are missing here, and have stand-ins.")
-    clients = Clients(lambda name: _NoPublisher())
+    clients = Clients()
     try:
         yield compile_project(project, clients)
     finally:
         await clients.close()
-
-
-class _NoPublisher:
-    async def publish(self, exchange: str, routing_key: str, raw_properties: bytes, body: bytes) -> None:
-        raise RuntimeError("this command publishes nothing")

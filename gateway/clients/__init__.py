@@ -11,6 +11,11 @@ from gateway.core.failures import Failure, Stage
 from gateway.core.publishing import Publishes
 
 
+class _NoBroker:
+    async def publish(self, exchange: str, routing_key: str, raw_properties: bytes, body: bytes) -> None:
+        raise RuntimeError("these clients have no broker")
+
+
 class Clients:
     """Every way out of one version of a project. Nothing connects until it is first used.
 
@@ -18,7 +23,8 @@ class Clients:
     no other. `owner` is `deliver`, `verify`, `token`, `probe` or `enrich:<into>`.
     """
 
-    def __init__(self, publisher: Callable[[str], Publishes]) -> None:
+    def __init__(self, publisher: Callable[[str], Publishes] = lambda name: _NoBroker()) -> None:
+        """Without `publisher`, they are for work that calls no target."""
         self.publisher = publisher
         self._closers: list[Callable[[], Awaitable[None]]] = []
         self._probes: dict[str, Http] = {}

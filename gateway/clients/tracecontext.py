@@ -21,14 +21,15 @@ _TRACESTATE = re.compile(rb"\x0a(?i:tracestate)")
 _FIT_TO_SEND = re.compile(r"[\t -~]{1,2048}")
 
 
-def _chosen_propagators() -> set[str]:
-    """Baggage may hold personal data and a target may be another company's, so it is off unless named."""
-    named = os.getenv("OTEL_PROPAGATORS", "").lower().replace(",", " ").split()
-    return set(named).intersection(PROPAGATORS) or {"tracecontext"}
+def names_in(variable: str) -> set[str]:
+    """An OTEL_* variable's list, in lower case."""
+    return set(os.getenv(variable, "").lower().replace(",", " ").split())
 
 
-with_trace = "tracecontext" in _chosen_propagators()
-with_baggage = "baggage" in _chosen_propagators()
+# Baggage may hold personal data and a target may be another company's, so it is off unless named.
+_chosen = names_in("OTEL_PROPAGATORS").intersection(PROPAGATORS) or {"tracecontext"}
+with_trace = "tracecontext" in _chosen
+with_baggage = "baggage" in _chosen
 
 
 def traceparent_of(found: re.Match[bytes]) -> str:

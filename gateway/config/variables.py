@@ -79,13 +79,11 @@ class Variables:
         value = self._variable(name)
         if default is not None:
             return value or self._nested(default)
-        if value is None and name in SERVICE_VARIABLES:
-            mend = "set it, or start `gateway dev` here; `gateway check --allow-unset` does without it"
-            raise _Unset(f"the variable {name} is not set", mend)
         if value is None:
-            raise _Unset(
-                f"the variable {name} is not set", f"set it, or give a default: `${{{name}:-value}}`"
-            )
+            mend = f"set it, or give a default: `${{{name}:-value}}`"
+            if name in SERVICE_VARIABLES:
+                mend = "set it, or start `gateway dev` here; `gateway check --allow-unset` does without it"
+            raise _Unset(f"the variable {name} is not set", mend)
         return value
 
     def _variable(self, name: str) -> str | None:

@@ -1,10 +1,10 @@
 """Moves a dead-letter queue into the parking store. A message leaves it only once it is committed."""
 
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from gateway.broker import Broker, Delivery, Inbox
+from gateway.broker import Broker, Delivery
 from gateway.core.deadletters import from_dead_letter
 from gateway.core.envelope import Envelope
 from gateway.core.errors import InvalidInput, NotFound
@@ -19,21 +19,6 @@ if TYPE_CHECKING:
     from gateway.pipeline import Pipeline
 
 _BATCH, _BATCH_BYTES = 200, 4 << 20
-
-
-async def _batches(inbox: Inbox, most: int) -> AsyncIterator[list[Delivery]]:
-    batch: list[Delivery] = []
-    size = 0
-    for _ in range(most):
-        if (delivery := await inbox.fetch()) is None:
-            break
-        batch.append(delivery)
-        size += len(delivery.body)
-        if len(batch) >= _BATCH or size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 async def import_queue(
@@ -81,7 +66,7 @@ async def import_queue(
     done = 0
     inbox = await broker.inbox(queue)
     try:
-        async for deliveries in _batches(inbox, depth):
+        while deliveries := await inbox.fetch_group(min(_BATCH, depth - done), _BATCH_BYTES):
             envelopes = list(map(envelope_of, deliveries))
             async with ctx.database.transaction(60) as connection:
                 ids = await writer.park_on(connection, envelopes)

@@ -25,7 +25,7 @@ def compile_project(project: Project, clients: Clients | None = None) -> dict[st
     """Raises ProjectInvalid with every problem. Without `clients`, the pipelines are only for checking."""
     modules.start_afresh(project.root)
     problems: list[Problem] = []
-    clients = clients or Clients(lambda name: _NoBroker())
+    clients = clients or Clients()
     pipelines = {}
     for route in project.routes.values():
         compiler = _RouteCompiler(route, project, clients)
@@ -35,11 +35,6 @@ def compile_project(project: Project, clients: Clients | None = None) -> dict[st
     if problems:
         raise ProjectInvalid(problems)
     return pipelines
-
-
-class _NoBroker:
-    async def publish(self, exchange: str, routing_key: str, raw_properties: bytes, body: bytes) -> None:
-        raise RuntimeError("this pipeline was compiled without clients")
 
 
 class _RouteCompiler:

@@ -69,15 +69,9 @@ async def park_queue(
     inbox = await broker.inbox(queue)
     count = 0
     try:
-        while True:
-            group: list[tuple[Delivery, Envelope]] = []
-            size = 0
-            while len(group) < _GROUP and size < _GROUP_BYTES and (delivery := await inbox.fetch()):
-                group.append((delivery, read(delivery)))
-                size += len(delivery.body)
-            if not group:
-                return count
-            await park_fetched(parking, group)
+        while group := await inbox.fetch_group(_GROUP, _GROUP_BYTES):
+            await park_fetched(parking, [(delivery, read(delivery)) for delivery in group])
             count += len(group)
+        return count
     finally:
         await inbox.close()

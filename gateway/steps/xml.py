@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from gateway.core.masking import local_name
 from gateway.core.repeats import UnexpectedRepeat, is_plural
 
 _XSI = "{http://www.w3.org/2001/XMLSchema-instance}"
@@ -42,10 +43,6 @@ class Repeated:
         for path in paths:
             *parents, name = path.removeprefix("body.").split(".")
             (self.under.setdefault(parents[-1], set()) if parents else self.anywhere).add(name)
-
-
-def local_name(tag: str) -> str:
-    return tag.rpartition("}")[2]
 
 
 @cache

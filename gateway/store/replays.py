@@ -43,7 +43,7 @@ WHERE job = $1 AND seq > $2 AND state = $3 AND (due_at IS NULL OR due_at <= now(
 # The planner's idea of a job's size dates from before the job. And each side of a join here is one
 # group, which a nested loop would read again for each row.
 _JOB = """
-SELECT state, actor, set_config('enable_seqscan', 'off', true), set_config('enable_nestloop', 'off', true)
+SELECT actor, set_config('enable_seqscan', 'off', true), set_config('enable_nestloop', 'off', true)
 FROM {schema}.replay_jobs WHERE id = $1
 """
 _STILL_RUNNING = "SELECT state = 'running' FROM {schema}.replay_jobs WHERE id = $1 FOR NO KEY UPDATE"

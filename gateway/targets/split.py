@@ -38,9 +38,7 @@ class Splitting:
             problem = f"`for_each` gives {len(items):,} items, over the limit of {MAX_PARTS:,}"
             raise formats.cannot_render("too_many_parts", problem, self._items.place)
         key, parts = idempotency_key(whole, dedupe_key), {}
-        done = set(whole.parts_done)
-        if whole.pending_reply is not None:
-            done -= {part_owed_a_reply(whole)}
+        done = set(whole.parts_done) - {part_owed_a_reply(whole)}
         for index, item in enumerate(items):
             if index not in done:
                 own = scope.with_names(body=item, item=item, index=index, parent=scope["body"])

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import structlog
 
-from gateway.clients.tracecontext import PROPAGATORS
+from gateway.clients.tracecontext import PROPAGATORS, names_in
 from gateway.core.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -43,12 +43,8 @@ def check_settings() -> None:
             _exporter_class(signal)
 
 
-def _names(variable: str) -> set[str]:
-    return set(os.getenv(variable, "").lower().replace(",", " ").split())
-
-
 def _warn_of_unknown(variable: str, known: Collection[str]) -> None:
-    for name in sorted(_names(variable).difference(known)):
+    for name in sorted(names_in(variable).difference(known)):
         log.warning("setting ignored", variable=variable, value=name, supported=", ".join(known))
 
 
@@ -60,14 +56,14 @@ def _setting(signal: Signal, name: str) -> tuple[str, str]:
 
 
 def wanted(signal: Signal) -> bool:
-    if _names("OTEL_SDK_DISABLED") == {"true"}:
+    if names_in("OTEL_SDK_DISABLED") == {"true"}:
         return False
-    chosen = _names(f"OTEL_{signal}_EXPORTER").intersection(_EXPORTER_NAMES[signal])
+    chosen = names_in(f"OTEL_{signal}_EXPORTER").intersection(_EXPORTER_NAMES[signal])
     return "otlp" in chosen if chosen else bool(_setting(signal, "ENDPOINT")[1])
 
 
 def wants_deltas() -> bool:
-    return bool(_names("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE") & {"delta", "lowmemory"})
+    return bool(names_in("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE") & {"delta", "lowmemory"})
 
 
 def exporter(signal: Signal) -> Any:

@@ -9,12 +9,13 @@ from urllib.parse import unquote, urlsplit
 
 from lxml import etree
 
+from gateway.core.masking import local_name
 from gateway.core.message import Scope
 from gateway.expressions import Invalid, Place
 from gateway.steps.decode import Decoder
 from gateway.steps.marks import REPLACED
 from gateway.steps.validate.findings import MOST_FIELDS, FieldPath, Finding, invalid
-from gateway.steps.xml import SAFE_PARSING, XmlError, local_name, read_tree
+from gateway.steps.xml import SAFE_PARSING, XmlError, read_tree
 
 _XS = "{http://www.w3.org/2001/XMLSchema}"
 _CHUNK = 16_384
