@@ -15,7 +15,7 @@ import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection as Pooled
 from aiohttp.http import HttpProcessingError, StreamWriter
-from aiohttp.streams import EofStream, StreamReader
+from aiohttp.streams import EofStream
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -30,6 +30,7 @@ from gateway.clients.calls import (
     no_answer,
     refused,
 )
+from gateway.clients.deadlines import Deadlines
 from gateway.core.failures import Category
 
 # Servers drop idle connections after two seconds at the soonest, and a call that meets that is in doubt.
@@ -54,15 +55,12 @@ class HttpClient:
         )
         self._pool: aiohttp.TCPConnector | None = None
         self._origins: dict[tuple[str, str], _Origin] = {}
-        # One timer for all calls in flight, each of which has its deadline here.
-        self._deadlines: dict[ResponseHandler, float] = {}
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_at = math.inf
+        self._deadlines = Deadlines()
 
     async def request(self, request: Request, need_body: bool) -> Answer:
         url, body = request.url, request.body
         origin = self._origins.get((url.scheme, url.raw_authority)) or self._add_origin(url)
-        loop = origin.loop
+        loop, deadlines = origin.loop, self._deadlines
         deadline = loop.time() + self._settings.timeout
         headers = origin.headers.copy()
         headers.update(request.headers)
@@ -73,14 +71,16 @@ class HttpClient:
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
             raise _not_connected(error, origin.name) from None
         protocol = line.protocol
-        assert protocol is not None
-        reusable = False
+        task = asyncio.current_task(loop)
+        assert protocol is not None and task is not None
+        answered, reusable = None, False
+        chunks: list[bytes] = []
         try:
             if not origin.accepts_us:
                 await _await_acceptance(protocol, min(_ACCEPTANCE, self._settings.timeout / 4))
             if not protocol.is_connected():
                 raise _closed_unused(protocol, origin.name)
-            self._watch(protocol, deadline, loop)
+            deadlines.set(task, deadline)
             protocol.set_response_params(read_until_eof=True, max_field_size=2**16, max_line_size=2**16)
             writer = StreamWriter(protocol, loop)
             await writer.write_headers(f"{request.method} {origin.prefix}{url.raw_path_qs} HTTP/1.1", headers)
@@ -92,33 +92,30 @@ class HttpClient:
             head, content = await protocol.read()
             while head.code < 200 and head.code != 101:
                 head, content = await protocol.read()
-            origin.accepts_us = True
-            if not need_body and head.code < 300 and not content.is_eof() and protocol in self._deadlines:
-                self._watch(protocol, min(deadline, loop.time() + _GRACE), loop)
-            data, flaw = (b"", "") if content.at_eof() else await self._read(content, protocol)
-            reusable = not flaw and not protocol.writing_paused
-            return Answer(head.code, head.headers, data, flaw)
-        except _BROKEN as error:
-            origin.accepts_us = False
-            if protocol not in self._deadlines:
-                raise no_answer(origin.name, self._settings.timeout) from None
-            raise _interrupted(error, origin.name) from None
-        finally:
-            self._deadlines.pop(protocol, None)
-            _give_back(line, protocol, reusable)
-
-    async def _read(self, content: StreamReader, protocol: ResponseHandler) -> tuple[bytes, str]:
-        chunks, size, flaw = [], 0, ""
-        try:
+            answered, origin.accepts_us = head, True
+            if not need_body and head.code < 300 and not content.is_eof():
+                deadlines.set(task, min(deadline, loop.time() + _GRACE))
+            room = self._settings.max_response
             while not content.at_eof():
-                chunks.append(await content.readany())
-                size += len(chunks[-1])
-                if size > self._settings.max_response:
-                    return b"".join(chunks)[: self._settings.max_response], TOO_LARGE
-        except _BROKEN:
-            flaw = CUT_SHORT
-        # A body with no length ends with its connection, also when it is we who gave up on it.
-        return b"".join(chunks), flaw if protocol in self._deadlines else CUT_SHORT
+                chunk = await content.readany()
+                chunks.append(chunk[:room])
+                if (room := room - len(chunk)) < 0:
+                    return Answer(head.code, head.headers, b"".join(chunks), TOO_LARGE)
+            reusable = not protocol.writing_paused
+            return Answer(head.code, head.headers, b"".join(chunks))
+        except asyncio.CancelledError:
+            if not deadlines.caused_cancel(task):
+                raise
+            failure = no_answer(origin.name, self._settings.timeout)
+        except _BROKEN as error:
+            failure = _interrupted(error, origin.name)
+        finally:
+            deadlines.clear(task)
+            _give_back(line, protocol, reusable)
+        if answered is not None:
+            return Answer(answered.code, answered.headers, b"".join(chunks), CUT_SHORT)
+        origin.accepts_us = False
+        raise failure
 
     def _add_origin(self, url: URL) -> "_Origin":
         if self._pool is None:
@@ -127,27 +124,8 @@ class HttpClient:
         origin = self._origins[url.scheme, url.raw_authority] = _Origin(url, self._settings, self._pool)
         return origin
 
-    def _watch(self, protocol: ResponseHandler, deadline: float, loop: asyncio.AbstractEventLoop) -> None:
-        self._deadlines[protocol] = deadline
-        if deadline < self._alarm_at:
-            if self._alarm:
-                self._alarm.cancel()
-            self._alarm_at = deadline
-            self._alarm = loop.call_at(deadline, self._expire, loop)
-
-    def _expire(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._alarm, self._alarm_at = None, math.inf
-        now = loop.time() + 0.001  # timers have a resolution of a millisecond
-        for protocol, deadline in list(self._deadlines.items()):
-            if deadline > now:
-                self._watch(protocol, deadline, loop)
-            else:
-                del self._deadlines[protocol]
-                protocol.abort()
-
     async def close(self) -> None:
-        if self._alarm:
-            self._alarm.cancel()
+        self._deadlines.close()
         if self._pool is not None:
             await self._pool.close()
 
