@@ -27,7 +27,7 @@ lint: $(VENV) ## Check style, types, import layers, and that the lock file meets
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python -m pip check
 
-format: $(VENV) ## Mend the style
+format: $(VENV) ## Fix the style
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 

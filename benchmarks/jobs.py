@@ -181,7 +181,7 @@ def outbox_to_queue(contender):
 
 
 def replay_to_queue(run, count):
-    """Orders are parked under a schema that is too strict, which is then mended."""
+    """Orders are parked under a schema that is too strict, which is then fixed."""
     run.project.schema("order", {**orders.SCHEMA, "required": ["vat_id"]})
     run.project.route("in", {"steps": [VALIDATE], "to": TO_QUEUE})
     run.fill(count, orders.order)

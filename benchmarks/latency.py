@@ -8,8 +8,8 @@ from benchmarks import orders
 from benchmarks.jobs import TO_QUEUE, gateway, python_peer, queue_to_queue
 from benchmarks.report import table
 from benchmarks.rig import Run
-from gateway.broker import Broker
-from gateway.core.properties import write_properties
+from gateway.amqp import Broker
+from gateway.model.properties import write_properties
 from tests.support.waiting import wait_until
 
 SECONDS = 10
@@ -22,10 +22,10 @@ async def _delays(run, rate):
 
     def receive(delivery):
         delays.append(time.perf_counter() - sent[orders.number_of(delivery.body)])
-        delivery.inbox.ack(delivery)
+        delivery.channel.ack(delivery)
 
     async with Broker(run.amqp_url, "bench") as broker:
-        await (await broker.inbox("out", receive)).consume(1000)
+        await (await broker.consumer_channel("out", receive)).consume(1000)
         publisher, began = broker.publisher(""), time.perf_counter()
         for n in range(count):
             if (ahead := began + n / rate - time.perf_counter()) > 0:

@@ -13,9 +13,9 @@ import psutil
 from yarl import URL
 
 from benchmarks.orders import SCHEMA, number_of
-from gateway.broker import Broker
-from gateway.core.properties import write_properties
+from gateway.amqp import Broker
 from gateway.dev.process import Process, accepts, free_port
+from gateway.model.properties import write_properties
 from tests.support.project import Project
 from tests.support.rabbit import Management, Rabbit, direct
 from tests.support.sql import Sql
@@ -134,11 +134,11 @@ class Run(contextlib.ExitStack):
 
         def receive(delivery):
             numbers.append(number_of(delivery.body))
-            delivery.inbox.ack(delivery)
+            delivery.channel.ack(delivery)
 
         async def drain():
             async with Broker(self.amqp_url, "bench") as broker:
-                await (await broker.inbox(queue, receive)).consume(1000)
+                await (await broker.consumer_channel(queue, receive)).consume(1000)
                 while len(numbers) < count:
                     await asyncio.sleep(0.02)
 

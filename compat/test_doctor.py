@@ -18,9 +18,9 @@ def test_an_alarm_no_fsync_and_a_routes_absent_database(offline_project, own_bro
 
         findings = project.json("doctor", check=1, timeout=25)
 
-    mends = {it["subject"]: it["mend"] for it in findings if it["level"] != "ok"}
-    assert mends.keys() == {"RabbitMQ", "PostgreSQL", "route away", "route unset"}
-    assert "free memory" in mends["RabbitMQ"]
-    assert "fsync = on" in mends["PostgreSQL"]
-    assert "is running" in mends["route away"]
-    assert "set the variable" in mends["route unset"]
+    fixes = {it["subject"]: it["mend"] for it in findings if it["level"] != "ok"}
+    assert fixes.keys() == {"RabbitMQ", "PostgreSQL", "route away", "route unset"}
+    assert "free memory" in fixes["RabbitMQ"]
+    assert "fsync = on" in fixes["PostgreSQL"]
+    assert "is running" in fixes["route away"]
+    assert "set the variable" in fixes["route unset"]

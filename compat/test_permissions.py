@@ -136,8 +136,8 @@ def test_every_feature_and_command(roles, user, project, rabbit, sql, target, ow
     assert not rabbit.exists("gateway.orders.retry")
 
 
-def test_the_doctors_mends_for_a_role_work(roles, project, sql):
-    def mend():
+def test_the_doctors_fix_for_a_role_work(roles, project, sql):
+    def fix():
         [found] = [it for it in project.json("doctor", check=1) if it["level"] != "ok"]
         return found["mend"]
 
@@ -145,20 +145,20 @@ def test_the_doctors_mends_for_a_role_work(roles, project, sql):
     project.route("billing", {"to": {"http": {"url": "https://erp.example", "idempotent": True}}})
     project.env["GATEWAY_DATABASE_URL"] = owner
     sql.script("DROP SCHEMA gateway")
-    sql.script(mend().partition("run: ")[2])
+    sql.script(fix().partition("run: ")[2])
     project.cli("migrate")
 
     project.env["GATEWAY_DATABASE_URL"] = worker
-    sql.script(mend().partition("run: ")[2])
+    sql.script(fix().partition("run: ")[2])
     project.cli("doctor")
 
     project.route("relay", {"from": {"outbox": {}}, "to": {"amqp": {"queue": "billing"}}})
-    sql.script(project.cli(*re.search("`gateway (.*)`", mend())[1].split()).stdout)
-    sql.script(mend())
+    sql.script(project.cli(*re.search("`gateway (.*)`", fix())[1].split()).stdout)
+    sql.script(fix())
     project.cli("doctor")
 
     sql.script("DELETE FROM gateway.migrations WHERE name = (SELECT max(name) FROM gateway.migrations)")
-    assert "`gateway migrate` as the owner" in mend()
+    assert "`gateway migrate` as the owner" in fix()
     sql.script(f"ALTER ROLE {worker.user} SET default_transaction_read_only = on")
     project.route("relay", {"to": {"amqp": {"queue": "billing"}}})
-    assert "default_transaction_read_only" in mend()
+    assert "default_transaction_read_only" in fix()

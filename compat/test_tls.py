@@ -98,7 +98,7 @@ def test_the_doctor_sees_that_the_servers_certificates_end_soon(project):
     assert all("expires in 10 days" in text for text in warnings)
 
 
-def test_each_wrong_setting_is_refused_and_has_its_mend(project, broker_url, store_url, other_ca):
+def test_each_wrong_setting_is_refused_and_has_its_fix(project, broker_url, store_url, other_ca):
     no_mode = store_url.without_query_params("sslmode")
     wrong = {
         "name the CA": (broker_url % {"cafile": other_ca}, store_url % {"sslrootcert": other_ca}),
@@ -113,12 +113,12 @@ def test_each_wrong_setting_is_refused_and_has_its_mend(project, broker_url, sto
             store_url.without_query_params("sslcert", "sslkey"),
         ),
     }
-    for mend, (amqp, database) in wrong.items():
+    for fix, (amqp, database) in wrong.items():
         findings = project.json(
             "doctor", check=3, env={"GATEWAY_AMQP_URL": amqp, "GATEWAY_DATABASE_URL": database}
         )
-        refused = {it["subject"]: mend in it["mend"] for it in findings if it["level"] == "unreachable"}
-        assert refused == {"RabbitMQ": True, "PostgreSQL": True}, (mend, findings)
+        refused = {it["subject"]: fix in it["mend"] for it in findings if it["level"] == "unreachable"}
+        assert refused == {"RabbitMQ": True, "PostgreSQL": True}, (fix, findings)
 
 
 def test_a_routes_database_is_checked_against_its_ca_without_an_sslmode(project, store_url, other_ca, target):

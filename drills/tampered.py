@@ -8,19 +8,21 @@ import time
 
 def ack_early() -> None:
     """The fault that the ledger must catch: a message is acknowledged as it arrives."""
-    from gateway.broker import Inbox
-    from gateway.runtime.lanes import Lanes
+    from gateway.amqp import ConsumerChannel
+    from gateway.queues.rabbitmq import Lanes
 
-    ack, receive = Inbox.ack, Lanes.from_source
+    ack, receive = ConsumerChannel.ack, Lanes.from_source
     acked = set()
 
     def ack_and_receive(lanes, intake, delivery):
-        ack(delivery.inbox, delivery)
+        ack(delivery.channel, delivery)
         acked.add(delivery)
         receive(lanes, intake, delivery)
 
     Lanes.from_source = ack_and_receive
-    Inbox.ack = lambda inbox, delivery: acked.remove(delivery) if delivery in acked else ack(inbox, delivery)
+    ConsumerChannel.ack = lambda channel, delivery: (
+        acked.remove(delivery) if delivery in acked else ack(channel, delivery)
+    )
 
 
 def note_connects() -> None:

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gateway.core.failures import PermanentError, TransientError
-    from gateway.core.message import Message
+    from gateway.model.failures import PermanentError, TransientError
+    from gateway.model.message import Message
 
 __all__ = ["Message", "PermanentError", "TransientError"]
 
@@ -13,6 +13,6 @@ def __getattr__(name: str) -> Any:
     # On demand, so that a command pays only for what it uses.
     if name not in __all__:
         raise AttributeError(f"module 'gateway' has no attribute {name!r}")
-    from gateway.core import failures, message
+    from gateway.model import failures, message
 
     return getattr(message if name == "Message" else failures, name)

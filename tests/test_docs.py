@@ -102,7 +102,7 @@ def test_the_command_reference_is_current():
 
 def test_the_tutorial_runs():
     tutorial = ROOT / "docs/tutorial.md"
-    make, start, send, park, look, mend = blocks(tutorial, "sh")
+    make, start, send, park, look, fix = blocks(tutorial, "sh")
     assert start == "python3 erp.py &\ngateway dev\n"  # started below, on ports that are free
     port = free_port()
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -126,7 +126,7 @@ def test_the_tutorial_runs():
             wait_until(lambda: re.findall(r'" (\d+) ', erp.output()) == ["503", "503", "201"])
             shell(park)
             wait_until(lambda: len(project.json("parked", "list")) == 2)
-            shown = shell(look + mend)
+            shown = shell(look + fix)
             assert "body.items.0.qty" in shown
             assert "a@example.com" not in shown
             states = {

@@ -1,4 +1,4 @@
-"""`gateway doctor`: each thing wrong is found, with its mend, and nothing is changed."""
+"""`gateway doctor`: each thing wrong is found, with its fix, and nothing is changed."""
 
 import datetime
 import secrets
@@ -8,11 +8,11 @@ import aiormq
 import pytest
 from yarl import URL
 
-from gateway.broker import Broker
+from gateway.amqp import Broker
 from gateway.config import load_project
+from gateway.engine.namespace import claim_namespace
 from gateway.operations.doctor import examine
-from gateway.operations.doctor.broker import source_hazards
-from gateway.runtime.ownership import claim_namespace
+from gateway.operations.doctor.broker import source_warnings
 from gateway.store import Database, migrate
 from tests.support import free_port
 
@@ -27,8 +27,8 @@ def complaints(project, amqp_url, database_url):
         services = Broker(str(amqp), "gateway"), Database(str(database), "gateway")
         findings = await examine(load_project(project.path), *services, time.time())
         found = [it for it in findings if it.level != "ok"]
-        assert all(it.mend for it in found)
-        return [f"{it.level} {it.subject}: {it.text}; {it.mend}" for it in found]
+        assert all(it.fix for it in found)
+        return [f"{it.level} {it.subject}: {it.text}; {it.fix}" for it in found]
 
     return find
 
@@ -64,7 +64,7 @@ def test_before_the_first_run_all_is_well_and_nothing_is_made(project, rabbit, s
     assert sql("SELECT 1 FROM pg_namespace WHERE nspname = 'gateway'") == []
 
 
-async def test_each_way_of_not_getting_in_has_its_own_mend(project, complaints, amqp_url, database_url):
+async def test_each_way_of_not_getting_in_has_its_own_fix(project, complaints, amqp_url, database_url):
     project.route("orders", {"to": TO_HTTP})
     amqp, database = URL(amqp_url), URL(database_url)
 
@@ -159,7 +159,7 @@ async def test_what_the_user_may_not_look_at_is_taken_to_exist(rabbit, user, mon
 
     async with Broker(str(url), "gateway") as broker:
         await broker.topology.declare_source("orders", [("shop", "created")])
-        assert await source_hazards(broker, "orders") is None
+        assert await source_warnings(broker, "orders") is None
 
     rabbit.publish("created", {}, exchange="shop")
     assert rabbit.depth("orders") == 1

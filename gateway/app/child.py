@@ -12,8 +12,8 @@ import uvloop
 from gateway.app.signals import Signals
 from gateway.app.worker import Worker
 from gateway.config import load_project
-from gateway.core.errors import GatewayError
 from gateway.telemetry.logs import configure_logging
+from gateway.util.errors import GatewayError
 
 
 async def _run(root: Path, drain_timeout: float, siblings: int, descriptor: int) -> None:

@@ -7,22 +7,24 @@ from functools import partial
 
 import structlog
 
-from gateway.broker import Refused
+from gateway import upkeep
+from gateway.alerting import heartbeat
+from gateway.alerting import job as alerting
+from gateway.amqp import Refused
 from gateway.clients import Clients
+from gateway.components.sources import outbox
 from gateway.config import Project
-from gateway.core.condition import WorkerCondition
-from gateway.core.errors import Unreachable
+from gateway.engine.context import Context
+from gateway.model.condition import WorkerCondition
 from gateway.pipeline import Pipeline
-from gateway.runtime import outbox, removed, replay, upkeep
-from gateway.runtime.alerting import heartbeat
-from gateway.runtime.alerting import job as alerting
-from gateway.runtime.context import Context
-from gateway.runtime.drainer import Drainer
-from gateway.runtime.layout import Layout
-from gateway.runtime.route import RunningRoute
-from gateway.runtime.settle import Settler
-from gateway.runtime.shared import Shared
-from gateway.runtime.waiting import spawn, wait_for_event
+from gateway.queues import removed, replay
+from gateway.queues.declarations import Declarations
+from gateway.queues.parking import Drainer
+from gateway.queues.route import RunningRoute
+from gateway.queues.settle import Settler
+from gateway.queues.shared import Shared
+from gateway.util.errors import Unreachable
+from gateway.util.tasks import spawn, wait_for_event
 
 log = structlog.get_logger()
 
@@ -45,7 +47,7 @@ class Deployment:
         self.pipelines = pipelines
         self._shared = shared
         self._clients = clients
-        layout = Layout(shared.broker, project)
+        layout = Declarations(shared.broker, project)
         settler = Settler(shared.broker, layout, shared.parking, shared.controls)
         self.routes = {
             name: RunningRoute(pipeline, shared, layout, settler, clients)

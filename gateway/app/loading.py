@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import structlog
 
-from gateway.broker import Broker
+from gateway.amqp import Broker
 from gateway.clients import Clients
 from gateway.config import Project, load_project
-from gateway.core.errors import InvalidInput
 from gateway.pipeline import Pipeline, compile_project
+from gateway.util.errors import InvalidInput
 
 log = structlog.get_logger()
 

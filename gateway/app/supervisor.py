@@ -11,21 +11,21 @@ from contextlib import suppress
 import msgspec
 import structlog
 
+from gateway.amqp import Broker
 from gateway.app.loading import compile_for, load_again
 from gateway.app.signals import Signals, hold_signals
-from gateway.broker import Broker
 from gateway.config import Project, service_urls
-from gateway.core.condition import WorkerCondition
-from gateway.core.counts import WorkerReport
-from gateway.core.errors import InvalidInput
-from gateway.runtime.waiting import spawn, wait_for_event
+from gateway.model.condition import WorkerCondition
+from gateway.model.counts import WorkerReport
 from gateway.store import Database
+from gateway.util.errors import InvalidInput
+from gateway.util.tasks import spawn, wait_for_event
 from gateway.web.server import Backend, serving
 
 log = structlog.get_logger()
 
 _LONGEST_BACKOFF = 5.0
-# A worker whose loop has been blocked this long has lost its connections, and will not mend itself.
+# A worker whose loop has been blocked this long has lost its connections, and will not fix itself.
 _STUCK_AFTER = 60.0
 _LONGEST_REPORT = 64 * 2**20
 _decode = msgspec.json.Decoder(WorkerReport).decode

@@ -7,19 +7,19 @@ from collections.abc import Callable
 
 import structlog
 
+from gateway.amqp import Broker
 from gateway.app.deployment import Deployment
 from gateway.app.loading import REFUSED, Loaded, compile_for, load_again
 from gateway.app.signals import Signals
-from gateway.broker import Broker
+from gateway.components.sources.http import Listener
 from gateway.config import Project, service_urls
-from gateway.core.condition import WorkerCondition
-from gateway.core.counts import WorkerReport
-from gateway.core.errors import InvalidInput
+from gateway.model.condition import WorkerCondition
+from gateway.model.counts import WorkerReport
 from gateway.pipeline import Pipeline
-from gateway.runtime.ingress import Listener
-from gateway.runtime.shared import Shared
-from gateway.runtime.waiting import spawn
+from gateway.queues.shared import Shared
 from gateway.store import Database
+from gateway.util.errors import InvalidInput
+from gateway.util.tasks import spawn
 
 log = structlog.get_logger()
 

@@ -9,7 +9,7 @@ import signal
 import sys
 
 from gateway.cli.common import app
-from gateway.core.errors import GatewayError
+from gateway.util.errors import GatewayError
 
 __all__ = ["app", "main"]
 

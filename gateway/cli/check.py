@@ -1,7 +1,6 @@
 """`gateway check` and `gateway schema`."""
 
 import sys
-from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -9,9 +8,9 @@ from typing import Annotated
 import typer
 
 from gateway.cli.common import AsJson, ProjectDir, app
-from gateway.cli.output import print_json, printable
-from gateway.core.errors import InvalidInput
+from gateway.cli.output import print_json, printable, with_fixes
 from gateway.operations.wording import counted
+from gateway.util.errors import InvalidInput
 
 
 class File(StrEnum):
@@ -28,13 +27,13 @@ def check(
         bool, typer.Option("--allow-unset", help="Accept unset variables and absent secret files, as in CI.")
     ] = False,
 ) -> None:
-    """Lint the project offline: every problem, with its file, line and mend."""
+    """Lint the project offline: every problem, with its file, line and fix."""
     from gateway.operations.check import check_project
 
     found = check_project(project, lenient=allow_unset)
     ok = not (found.problems if strict else found.errors)
     if as_json:
-        print_json({"ok": ok, "routes": found.routes, "problems": [asdict(each) for each in found.problems]})
+        print_json({"ok": ok, "routes": found.routes, "problems": with_fixes(found.problems)})
     else:
         for problem in found.problems:
             print(printable(problem))

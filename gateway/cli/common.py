@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from gateway.cli.output import TABLE_ROWS
-from gateway.core.errors import InvalidInput
+from gateway.util.errors import InvalidInput
 
 T = TypeVar("T")
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import typer
 
 from gateway.cli.common import AsJson, ProjectDir, app, run_async
-from gateway.cli.output import print_json, printable
-from gateway.core.errors import Unreachable
+from gateway.cli.output import print_json, printable, with_fixes
+from gateway.util.errors import Unreachable
 
 
 @app.command()
 def doctor(project: ProjectDir = Path(), as_json: AsJson = False) -> None:
     """Check connections, versions, permissions, migrations, certificates and queue settings."""
-    from gateway.broker import Broker
+    from gateway.amqp import Broker
     from gateway.config import load_project, service_urls
     from gateway.operations.doctor import examine
     from gateway.store import Database
@@ -26,11 +26,11 @@ def doctor(project: ProjectDir = Path(), as_json: AsJson = False) -> None:
         examine(loaded, Broker(urls.amqp, namespace), Database(urls.database, namespace), time.time())
     )
     if as_json:
-        print_json(findings)
+        print_json(with_fixes(findings))
     else:
         for finding in findings:
             print(printable(f"{finding.level:<12}{finding.subject}: {finding.text}"))
-            if finding.mend:
-                print(printable(f"{'':<12}mend: {finding.mend}"))
+            if finding.fix:
+                print(printable(f"{'':<12}fix: {finding.fix}"))
     levels = {finding.level for finding in findings}
     raise typer.Exit(Unreachable.exit_code if "unreachable" in levels else int("problem" in levels))

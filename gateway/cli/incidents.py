@@ -9,7 +9,7 @@ import typer
 from gateway.cli.common import AsJson, Limit, ProjectDir, app, run_async
 from gateway.cli.output import Json, print_json, print_page, print_table, printable, rows_wanted
 from gateway.cli.services import with_store
-from gateway.core.errors import InvalidInput
+from gateway.util.errors import InvalidInput
 
 incidents = typer.Typer(rich_markup_mode=None)
 app.add_typer(incidents, name="incidents")
@@ -59,7 +59,7 @@ def list_(
 
 
 def _row(incident: Json) -> list[str]:
-    from gateway.core.alerting.terms import duration
+    from gateway.model.alerts import duration
 
     return [
         incident["id"],
@@ -94,7 +94,7 @@ def show(incident: IncidentId, project: ProjectDir = Path(), as_json: AsJson = F
 
 
 def _in_full(incident: Json) -> str:
-    from gateway.core.alerting.wording import lines
+    from gateway.alerting.wording import lines
 
     out = [f"{incident['title']} ({incident['level']}, {_state(incident)})", *lines(incident)[:-1]]
     if incident["acknowledged_by"]:

@@ -28,7 +28,7 @@ def migrate(
         database = ctx.database
         applied = await store.migrate(database)
         if take_over:
-            from gateway.runtime.ownership import claim_namespace
+            from gateway.engine.namespace import claim_namespace
 
             async with broker_of(project, database.namespace) as broker:
                 await claim_namespace(broker, database, take_over=True)

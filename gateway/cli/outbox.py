@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.common import ProjectDir, app
-from gateway.core.errors import InvalidInput, NotFound
+from gateway.util.errors import InvalidInput, NotFound
 
 outbox = typer.Typer(help="The table that an application writes messages to.", no_args_is_help=True)
 app.add_typer(outbox, name="outbox")

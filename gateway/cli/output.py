@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from gateway.core.errors import InvalidInput
+from gateway.util.errors import InvalidInput
 
 if TYPE_CHECKING:
     from gateway.operations.paging import Page
@@ -59,7 +59,7 @@ def brief(text: object, width: int = 100) -> str:
 
 
 def print_json(data: Any) -> None:
-    from gateway.core import jsontext
+    from gateway.model import jsontext
 
     sys.stdout.buffer.write(jsontext.dumps(data, indent=True) + b"\n")
     sys.stdout.flush()
@@ -115,3 +115,8 @@ def progress_bar(what: str, total: int | None = None) -> Iterator[Callable[[int]
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(what, total=total)
         yield lambda done: bar.update(task, completed=done)
+
+
+def with_fixes(problems: Iterable[Any]) -> list[dict[str, Any]]:
+    """As JSON objects, where the documented name of `fix` is `mend`."""
+    return [{"mend" if key == "fix" else key: value for key, value in vars(it).items()} for it in problems]

@@ -22,15 +22,15 @@ from gateway.cli.output import (
     say,
 )
 from gateway.cli.services import with_store
-from gateway.core.errors import InvalidInput
 from gateway.operations.wording import counted
+from gateway.util.errors import InvalidInput
 
 if TYPE_CHECKING:
     from gateway.operations.context import OperatorContext
     from gateway.operations.filters import Filter
 
 parked = typer.Typer(
-    help="Look at, mend and clear parked messages.", no_args_is_help=True, rich_markup_mode=None
+    help="Look at, fix and clear parked messages.", no_args_is_help=True, rich_markup_mode=None
 )
 app.add_typer(parked, name="parked")
 
@@ -69,7 +69,7 @@ def list_(
 
 
 async def _stream_json(batches: AsyncIterator[list[Json]]) -> None:
-    from gateway.core import jsontext
+    from gateway.model import jsontext
 
     out, empty = sys.stdout.buffer, True
     async for batch in batches:
@@ -162,7 +162,7 @@ def show(
 
 
 def _print_message(message: Json) -> None:
-    from gateway.core import jsontext
+    from gateway.model import jsontext
 
     sections = {key: message.pop(key) for key in ("last_response", "properties", "headers", "body")}
     history, fields = message.pop("history"), message.pop("fields")

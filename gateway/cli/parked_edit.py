@@ -15,7 +15,7 @@ from gateway.cli.common import AsJson, IgnoredYes, ProjectDir, Reason, read_inpu
 from gateway.cli.output import Json, ask, print_json, printable, say, to_paste
 from gateway.cli.parked import parked
 from gateway.cli.services import pipelines_of, with_store
-from gateway.core.errors import InvalidInput
+from gateway.util.errors import InvalidInput
 
 if TYPE_CHECKING:
     from gateway.operations.context import OperatorContext
@@ -41,7 +41,7 @@ def edit(
     as_json: AsJson = False,
     project: ProjectDir = Path(),
 ) -> None:
-    """Mend a message's body: in $EDITOR, from a file, or by a patch. The original is kept."""
+    """Fix a message's body: in $EDITOR, from a file, or by a patch. The original is kept."""
     from gateway.operations import edits
     from gateway.operations.parked import show
 
@@ -66,7 +66,7 @@ def edit(
     try:
         before, after = with_store(project, work)
     except edits.StillFails as error:
-        raise InvalidInput(f"{printable(error)}\nMend that, or add --force to save it as it is.") from None
+        raise InvalidInput(f"{printable(error)}\nFix that, or add --force to save it as it is.") from None
     if as_json:
         print_json(after)
     elif after["revision"] == before["revision"]:

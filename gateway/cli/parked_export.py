@@ -15,8 +15,8 @@ from gateway.cli.filters import filtered
 from gateway.cli.output import Json, confirm, interruptible, print_json, printable, progress_bar, say
 from gateway.cli.parked import parked
 from gateway.cli.services import broker_of, pipelines_of, with_store
-from gateway.core.errors import InvalidInput
 from gateway.operations.wording import counted
+from gateway.util.errors import InvalidInput
 
 if TYPE_CHECKING:
     from gateway.operations.context import OperatorContext
@@ -135,4 +135,4 @@ def import_(
     if report.get("damaged"):
         for problem in report["problems"]:
             say(printable(f"{file}: line {problem['line']}: {problem['problem']}"))
-        raise InvalidInput(f"damaged lines were left out: {report['damaged']:,}. Mend them and import again.")
+        raise InvalidInput(f"damaged lines were left out: {report['damaged']:,}. Fix them and import again.")

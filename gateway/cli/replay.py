@@ -12,8 +12,8 @@ from gateway.cli.filters import filtered
 from gateway.cli.jobs import job_counts, print_causes, print_job
 from gateway.cli.output import Json, confirm, print_json, printable, progress_bar, say, to_paste
 from gateway.cli.services import pipelines_of, with_store
-from gateway.core.errors import Unreachable
 from gateway.operations.wording import counted, no_worker
+from gateway.util.errors import Unreachable
 
 if TYPE_CHECKING:
     from gateway.operations.context import OperatorContext
@@ -121,7 +121,7 @@ async def _follow(ctx: "OperatorContext", job: Json, project: Path) -> Json:
 
 
 def _print_dry_run(report: Json) -> None:
-    from gateway.core import jsontext
+    from gateway.model import jsontext
 
     for sample in report["samples"]:
         print(f"{sample['id']} would send:")

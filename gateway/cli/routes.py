@@ -8,8 +8,8 @@ import typer
 from gateway.cli.common import AsJson, ProjectDir, Yes, app, read_input, run_async
 from gateway.cli.output import confirm, print_json, say, to_paste
 from gateway.cli.services import broker_of, project_with_sound_routes, with_store
-from gateway.core.errors import InvalidInput
 from gateway.operations.wording import counted, no_such_route, resumed
+from gateway.util.errors import InvalidInput
 
 if TYPE_CHECKING:
     from gateway.operations.context import OperatorContext

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from gateway.cli.common import ProjectDir, app, run_async
-from gateway.core.addresses import CONSOLE_URL, listen_option
-from gateway.core.errors import InvalidInput
+from gateway.util.addresses import CONSOLE_URL, listen_option
+from gateway.util.errors import InvalidInput
 
 
 @app.command()

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 from gateway.cli.common import run_async
 from gateway.cli.output import say
-from gateway.core.errors import InvalidInput
+from gateway.util.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from gateway.broker import Broker
+    from gateway.amqp import Broker
     from gateway.config import Project
     from gateway.operations.context import OperatorContext
     from gateway.pipeline import Pipeline
@@ -51,7 +51,7 @@ def with_store(project: Path, work: Callable[["OperatorContext"], Awaitable[T]])
 
 
 def broker_of(project: Path, namespace: str) -> "Broker":
-    from gateway.broker import Broker
+    from gateway.amqp import Broker
     from gateway.config import service_urls
     from gateway.telemetry.logs import configure_logging
 

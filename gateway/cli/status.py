@@ -12,10 +12,10 @@ import typer
 from gateway.cli.common import AsJson, ProjectDir, app
 from gateway.cli.output import Json, print_json, print_table, printable, say, to_paste
 from gateway.cli.services import broker_of, with_store
-from gateway.core.errors import BrokerUnreachable, Unreachable
+from gateway.util.errors import BrokerUnreachable, Unreachable
 
 if TYPE_CHECKING:
-    from gateway.broker import Broker
+    from gateway.amqp import Broker
     from gateway.operations.context import OperatorContext
 
 Routes = Annotated[
@@ -93,7 +93,7 @@ async def _keep_reporting(
 
 
 def _show(routes: list[Json], folder: Path, as_json: bool, watch: bool) -> None:
-    from gateway.core import jsontext
+    from gateway.model import jsontext
 
     if as_json and watch:
         print(jsontext.dumps(routes).decode(), flush=True)
@@ -111,7 +111,7 @@ def _show(routes: list[Json], folder: Path, as_json: bool, watch: bool) -> None:
 
 
 def _row(route: Json) -> list[str]:
-    from gateway.core.alerting.terms import duration
+    from gateway.model.alerts import duration
 
     counts = ["?" if route[name] is None else f"{route[name]:,}" for name in _COUNTS]
     rates = [route["rates"].get(name, 0) for name in ("received", "delivered", "retries", "parked")]

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from yarl import URL
 
 from gateway.clients.calls import CallError, Connection, Http, Request, Sql
-from gateway.core.classify import status_category
-from gateway.core.failures import Failure, Stage
-from gateway.core.publishing import Publishes
+from gateway.model.classify import status_category
+from gateway.model.failures import Failure, Stage
+from gateway.model.publishing import Publishes
 
 
 class _NoBroker:

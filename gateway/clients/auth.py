@@ -12,10 +12,10 @@ from yarl import URL
 
 from gateway.clients.calls import Answer, CallError, Http, Request
 from gateway.config.models.http import OAuth2
-from gateway.core import jsontext
-from gateway.core.classify import status_category
-from gateway.core.failures import TRANSIENT, Category, Response
-from gateway.core.retry import parse_retry_after
+from gateway.model import jsontext
+from gateway.model.classify import status_category
+from gateway.model.failures import TRANSIENT, Category, Response
+from gateway.model.retry import parse_retry_after
 
 _CREDENTIAL_NAME = re.compile(
     r"auth|token|secret|passw|pwd|cookie|session|signature|credential|(^|[-_.]|api)(key|sig|code)$",

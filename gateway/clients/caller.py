@@ -14,10 +14,10 @@ from gateway.clients.calls import CUT_SHORT, Answer, CallError, Connection, Http
 from gateway.config.models.http import HttpCall
 from gateway.config.models.route import Route
 from gateway.config.secrets import outside_values
-from gateway.core.classify import status_category
-from gateway.core.failures import Category
-from gateway.core.retry import parse_retry_after
 from gateway.expressions import Template, UrlTemplate
+from gateway.model.classify import status_category
+from gateway.model.failures import Category
+from gateway.model.retry import parse_retry_after
 
 # The gateway sets these too; one spelling lets a route's own value replace ours.
 _OURS = ("Authorization", "Content-Type", "Content-Encoding", "Idempotency-Key")

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 from yarl import URL
 
-from gateway.core.classify import IN_DOUBT, sqlstate_category
-from gateway.core.failures import Category, Failure, Response, Stage
-from gateway.core.sqltext import Statement
+from gateway.model.classify import IN_DOUBT, sqlstate_category
+from gateway.model.failures import Category, Failure, Response, Stage
+from gateway.util.sqltext import Statement
 
 CUT_SHORT, TOO_LARGE = "cut_short", "response_too_large"
 # The code of a statement that waited its turn for too long, and was never tried.

@@ -31,7 +31,7 @@ from gateway.clients.calls import (
     refused,
 )
 from gateway.clients.deadlines import Deadlines
-from gateway.core.failures import Category
+from gateway.model.failures import Category
 
 # Servers drop idle connections after two seconds at the soonest, and a call that meets that is in doubt.
 IDLE = 1.0

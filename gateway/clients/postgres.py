@@ -26,9 +26,9 @@ from gateway.clients.sqlerrors import (
 )
 from gateway.clients.sqlgroup import StatementGroup
 from gateway.clients.sqlrun import Runner
-from gateway.core.database_tls import implied_sslmode
-from gateway.core.failures import Category
-from gateway.core.sqltext import Statement
+from gateway.model.failures import Category
+from gateway.util.database_tls import implied_sslmode
+from gateway.util.sqltext import Statement
 
 _CONNECTIONS = 4
 _MAX_GROUP = 500

@@ -7,7 +7,7 @@ from typing import Any
 import asyncpg
 
 from gateway.clients.calls import CallError, refused, sql_error
-from gateway.core.failures import Category
+from gateway.model.failures import Category
 
 DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _CONNECTION_LOST = ("08", "57P")

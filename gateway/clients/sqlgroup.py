@@ -8,7 +8,7 @@ import asyncpg
 
 from gateway.clients.calls import BUSY, CallError, Rows
 from gateway.clients.sqlrun import Runner
-from gateway.core.failures import Category
+from gateway.model.failures import Category
 
 Verdict = asyncio.Future[Rows | CallError]
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from gateway.clients.calls import TOO_LARGE, CallError, Rows, wrong_count
 from gateway.clients.sqlscale import places_kept
 from gateway.clients.sqlvalues import Writer, column_value, unrounded, writer_for
-from gateway.core.failures import Category
-from gateway.core.sqltext import Statement
+from gateway.model.failures import Category
+from gateway.util.sqltext import Statement
 
 MAX_ROWS = 10_000
 _SCALES_KEPT_FOR = 1.0  # seconds: a column's new scale does not show in its parameter's type

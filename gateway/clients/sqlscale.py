@@ -12,9 +12,9 @@ from typing import Any
 
 import asyncpg
 
-from gateway.core import jsontext
-from gateway.core.sqltext import Statement
-from gateway.core.sqlwrites import hidden_writes
+from gateway.model import jsontext
+from gateway.util.sqltext import Statement
+from gateway.util.sqlwrites import hidden_writes
 
 _HAS_PLAN = ("insert", "update", "merge", "with")
 _MARK = re.compile(r"\(current_setting\('gateway\.p(\d+)'::text, true\)\)::numeric(?:\[\])?")

@@ -10,7 +10,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from gateway.core import isotime, jsontext
+from gateway.model import jsontext
+from gateway.util import isotime
 
 # Takes any value but null; raises ValueError, TypeError or ArithmeticError for one that does not fit.
 Writer = Callable[[Any], str]

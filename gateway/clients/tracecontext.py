@@ -4,8 +4,8 @@ import os
 import re
 from typing import Any
 
-from gateway.core.envelope import Envelope
-from gateway.core.properties import read_headers
+from gateway.model.envelope import Envelope
+from gateway.model.properties import read_headers
 
 PROPAGATORS = ("tracecontext", "baggage", "none")
 

@@ -12,9 +12,9 @@ from pydantic_core import ErrorDetails
 from gateway.config.problems import Problem
 from gateway.config.variables import StandIn
 from gateway.config.yamlfile import Items, Keys, Unreadable
-from gateway.core.spelling import nearest
 from gateway.expressions.errors import Invalid, Several
 from gateway.expressions.source import NOWHERE, Place
+from gateway.util.spelling import nearest
 
 Location = tuple[int | str, ...]
 
@@ -31,7 +31,7 @@ _WANTED = {
     ),
     "dict": ("keys with values", "write `key: value` lines under it, or `{key: value}`"),
 }
-# By the kind of error; the mend is filled from its context.
+# By the kind of error; the fix is filled from its context.
 _LIMITS = {
     "greater_than": ("is out of range", "make it above {gt:g}"),
     "greater_than_equal": ("is out of range", "make it at least {ge:g}"),
@@ -89,7 +89,7 @@ def _refusal(problem: Invalid, data: Keys, location: Location) -> Problem:
     if name:
         continues = message.split()[0] in ("is", "must", "has", "cannot", "starts", "needs", "takes")
         message = f"`{name}` {message}" if continues else f"`{name}`: {message}"
-    return Problem.at(place if problem.place == NOWHERE else problem.place, message, problem.mend)
+    return Problem.at(place if problem.place == NOWHERE else problem.place, message, problem.fix)
 
 
 def _words(detail: ErrorDetails, model: type[BaseModel], name: str) -> tuple[str, str]:
@@ -100,17 +100,17 @@ def _words(detail: ErrorDetails, model: type[BaseModel], name: str) -> tuple[str
         return f"unknown key `{key}`" + (f" in `{inside}`" if inside else ""), _unknown_key(model, location)
     if kind == "missing":
         about = _keys_at(model, location[:-1]).get(key, "").split(". ")[0].rstrip(".")
-        mend = f"add `{key}`" + (f": {about[0].lower()}{about[1:]}" if about else "")
-        return (f"`{name}` has no `{key}`" if name else f"the key `{key}` is missing"), mend
+        fix = f"add `{key}`" + (f": {about[0].lower()}{about[1:]}" if about else "")
+        return (f"`{name}` has no `{key}`" if name else f"the key `{key}` is missing"), fix
     if detail["input"] is None:
         return f"`{name}` has no value", "give it one, indented if it is on the next line, or remove the key"
     if kind in ("literal_error", "enum"):
         choices = [c.strip("'") for c in context["expected"].replace(" or ", ", ").split(", ")]
         choices = [c.lower() if c in ("True", "False") else c for c in choices]
-        mend = nearest(str(detail["input"]), choices, "values")
+        fix = nearest(str(detail["input"]), choices, "values")
         return (
             f"`{name}` must be one of {', '.join(choices)}",
-            mend if "mean" in mend else "choose one of these",
+            fix if "mean" in fix else "choose one of these",
         )
     if kind.startswith("model"):
         keys = ", ".join(f"`{each}`" for each in _keys_at(model, location))
@@ -130,9 +130,9 @@ def _unknown_key(model: type[BaseModel], location: Location) -> str:
                 above = next((part for part in reversed(location[:depth]) if isinstance(part, str)), None)
                 where = f"directly under `{above}`" if above else "at the top level"
                 return f"it belongs {where}: indent it less"
-        mend = nearest(key, known)
+        fix = nearest(key, known)
         homes = [each for each in known if key in _keys_at(model, (*location[:-1], each))]
-        return f"it belongs under `{homes[0]}`" if homes and "did you mean" not in mend else mend
+        return f"it belongs under `{homes[0]}`" if homes and "did you mean" not in fix else fix
     return "put a space after the colon"
 
 

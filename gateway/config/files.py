@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gateway.core.errors import InvalidInput
+from gateway.util.errors import InvalidInput
 
 
 def project_root(directory: Path | str) -> Path:

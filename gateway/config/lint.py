@@ -9,8 +9,8 @@ from gateway.config.models.targets import AmqpTarget
 from gateway.config.names import ITEM_NAMES, TARGET_NAMES
 from gateway.config.problems import Problem
 from gateway.config.uses import uses
-from gateway.core import properties
-from gateway.core.spelling import nearest
+from gateway.model import properties
+from gateway.util.spelling import nearest
 
 _FIELDS = {
     "properties": properties.NAMES,
@@ -61,8 +61,8 @@ def _shared_sources(routes: list[Route]) -> Iterator[Problem]:
             table = outbox.url, outbox.table.removeprefix("public.")
             if (first := owners.setdefault(table, route)) is not route:
                 problem = f"the route `{first.name}` already reads the outbox `{outbox.table}`"
-                mend = "give each route its own `table`, or have one route publish to an exchange"
-                yield Problem.at(source.place_of("outbox"), problem, mend)
+                fix = "give each route its own `table`, or have one route publish to an exchange"
+                yield Problem.at(source.place_of("outbox"), problem, fix)
 
 
 def _names(route: Route) -> Iterator[Problem]:
@@ -70,10 +70,10 @@ def _names(route: Route) -> Iterator[Problem]:
     for path, known in uses(route):
         name, *fields = map(str, path.parts)
         if name not in known.names:
-            mend = (_ELSEWHERE | looked_up).get(name) or nearest(name, known.names, "names")
-            if mend.startswith("the names"):
-                mend = f"write `body.{name}` for a field, or `'{name}'` for text; {mend}"
-            yield Problem.at(path.place, f"unknown name `{name}` in an expression", mend)
+            fix = (_ELSEWHERE | looked_up).get(name) or nearest(name, known.names, "names")
+            if fix.startswith("the names"):
+                fix = f"write `body.{name}` for a field, or `'{name}'` for text; {fix}"
+            yield Problem.at(path.place, f"unknown name `{name}` in an expression", fix)
         elif fields and name in _FIELDS and fields[0] not in _FIELDS[name]:
             message = f"`{name}` has no `{fields[0]}`"
             yield Problem.at(path.place, message, nearest(fields[0], _FIELDS[name], "fields"))
@@ -86,14 +86,14 @@ def _is_own_queue(queue: str, namespace: str) -> bool:
 
 def _queues(route: Route, namespace: str) -> Iterator[Problem]:
     ours = "the queue `{}` is one that the gateway keeps for itself"
-    mend = "use another name, or another `namespace` in gateway.yaml"
+    fix = "use another name, or another `namespace` in gateway.yaml"
     if (source := route.from_.queue) and _is_own_queue(source, namespace):
-        yield Problem.at(route.from_.place_of("queue"), ours.format(source), mend)
+        yield Problem.at(route.from_.place_of("queue"), ours.format(source), fix)
     for branch in route.to:
         for target in filter(None, (branch.amqp, branch.reply.amqp if branch.reply else None)):
             queue = target.fixed_queue
             if queue and _is_own_queue(queue, namespace):
-                yield Problem.at(target.place_of("queue"), ours.format(queue), mend)
+                yield Problem.at(target.place_of("queue"), ours.format(queue), fix)
             if queue and queue == source:
                 message = (
                     f"the route publishes to its own queue `{queue}`, so a message would circle for ever"

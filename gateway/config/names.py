@@ -23,5 +23,5 @@ _TAKEN = (
 
 def check_new_name(name: str, key: str) -> None:
     if not name.isidentifier() or keyword.iskeyword(name) or name in _TAKEN:
-        mend = f"use letters, digits and `_`, and none of {', '.join(_TAKEN)}"
-        raise Invalid(f"`{name}` cannot be a new name in expressions", mend, key=key)
+        fix = f"use letters, digits and `_`, and none of {', '.join(_TAKEN)}"
+        raise Invalid(f"`{name}` cannot be a new name in expressions", fix, key=key)

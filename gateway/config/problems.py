@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from gateway.core.errors import InvalidInput
 from gateway.expressions.source import Place
+from gateway.util.errors import InvalidInput
 
 Severity = Literal["error", "warning"]
 
@@ -17,16 +17,16 @@ class Problem:
     file: str
     line: int
     message: str
-    mend: str = ""
+    fix: str = ""
     severity: Severity = "error"
 
     @classmethod
-    def at(cls, place: Place, message: str, mend: str = "", severity: Severity = "error") -> Self:
-        return cls(place.file, place.line, message, mend, severity)
+    def at(cls, place: Place, message: str, fix: str = "", severity: Severity = "error") -> Self:
+        return cls(place.file, place.line, message, fix, severity)
 
     def __str__(self) -> str:
         text = f"{Place(self.file, self.line)}: {self.severity}: {self.message}"
-        return text + "\n  mend: " + self.mend.replace("\n", "\n    ") if self.mend else text
+        return text + "\n  fix: " + self.fix.replace("\n", "\n    ") if self.fix else text
 
 
 class ProjectInvalid(InvalidInput):

@@ -34,8 +34,8 @@ def read_project(
     reader.namespace, problems = settings.namespace, reader.problems
 
     if not (paths := route_files(root)):
-        mend = "add routes/NAME.yaml, name the project's folder with --project, or start with `gateway init`"
-        problems.append(Problem("routes", 0, f"there are no route files in {root}", mend))
+        fix = "add routes/NAME.yaml, name the project's folder with --project, or start with `gateway init`"
+        problems.append(Problem("routes", 0, f"there are no route files in {root}", fix))
     routes: dict[str, Route] = {}
     every: list[Route] = []
     for path in paths:

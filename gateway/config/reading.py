@@ -49,8 +49,8 @@ class Reader:
         if data is None:
             return Keys(Place(name, 1))
         if not isinstance(data, Keys):
-            mend = "write `key: value` lines, with no `- ` before them at the top level"
-            self.problems.append(Problem(name, 1, "the file must hold keys with values", mend))
+            fix = "write `key: value` lines, with no `- ` before them at the top level"
+            self.problems.append(Problem(name, 1, "the file must hold keys with values", fix))
             return None
         for key in [key for key in data if key.startswith("x-")]:
             del data[key]
@@ -67,7 +67,7 @@ class Reader:
             try:
                 return validate(model, data, loading)
             except ValidationError as error:
-                found = [Problem.at(each.place, each.message, each.mend) for each in loading.found]
+                found = [Problem.at(each.place, each.message, each.fix) for each in loading.found]
                 found += explain(error, model, data, loading.found)
                 # A stand-in is no number or duration. Without its key, the default applies.
                 unfit = [detail["input"] for detail in error.errors()]

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.core.errors import InvalidInput
+from gateway.util.errors import InvalidInput
 
 DEV_SERVICES = Path(".gateway/services.json")
 # The variables that name the services, each with its key in that file.

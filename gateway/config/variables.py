@@ -8,9 +8,9 @@ from typing import Any
 from gateway.config.problems import Problem
 from gateway.config.services import SERVICE_VARIABLES, ServiceUrls
 from gateway.config.yamlfile import Unreadable
-from gateway.core.errors import InvalidInput
 from gateway.expressions.errors import Invalid
 from gateway.expressions.source import Text, marker
+from gateway.util.errors import InvalidInput
 
 # `${{ body.price }}` is a dollar sign and a template.
 _OPENING = re.compile(r"\$\$\{(?!\{)|\$\{(?!\{)")
@@ -45,7 +45,7 @@ class Variables:
             try:
                 return self._text(value, key, parent)
             except Invalid as problem:
-                self.problems.append(Problem.at(value.place, problem.message, problem.mend))
+                self.problems.append(Problem.at(value.place, problem.message, problem.fix))
                 return Unreadable()
         return value
 
@@ -59,7 +59,7 @@ class Variables:
             try:
                 value = self._read(reference)
             except _Unset as unset:
-                self.unset.append(Problem.at(text.place, unset.message, unset.mend))
+                self.unset.append(Problem.at(text.place, unset.message, unset.fix))
                 kind, value = StandIn, "unset"
                 if not code and _URL_KEY(key):
                     scheme = "postgresql" if parent in ("postgres", "outbox", "sql") else "https"
@@ -73,17 +73,17 @@ class Variables:
         if reference.startswith("file:"):
             return self._file(self._nested(reference.removeprefix("file:")))
         if not (match := _VARIABLE(reference)):
-            mend = "write `${NAME}`, `${NAME:-default}` or `${file:PATH}`; for the plain text write `$${`"
-            raise Invalid("a `${...}` that is neither a variable nor a file", mend)
+            fix = "write `${NAME}`, `${NAME:-default}` or `${file:PATH}`; for the plain text write `$${`"
+            raise Invalid("a `${...}` that is neither a variable nor a file", fix)
         name, default = match.groups()
         value = self._variable(name)
         if default is not None:
             return value or self._nested(default)
         if value is None:
-            mend = f"set it, or give a default: `${{{name}:-value}}`"
+            fix = f"set it, or give a default: `${{{name}:-value}}`"
             if name in SERVICE_VARIABLES:
-                mend = "set it, or start `gateway dev` here; `gateway check --allow-unset` does without it"
-            raise _Unset(f"the variable {name} is not set", mend)
+                fix = "set it, or start `gateway dev` here; `gateway check --allow-unset` does without it"
+            raise _Unset(f"the variable {name} is not set", fix)
         return value
 
     def _variable(self, name: str) -> str | None:
@@ -103,8 +103,8 @@ class Variables:
             # The line end that an editor or `echo` adds is no part of a secret.
             return (self.root / name).read_text(encoding="utf-8-sig").rstrip("\n")
         except OSError as error:
-            mend = "create it, or correct the path, which is relative to the project's folder"
-            raise _Unset(f"the file {name} cannot be read: {error.strerror}", mend) from None
+            fix = "create it, or correct the path, which is relative to the project's folder"
+            raise _Unset(f"the file {name} cannot be read: {error.strerror}", fix) from None
         except ValueError:
             raise Invalid(f"the file {name} is not UTF-8 text", "save it with the encoding UTF-8") from None
 

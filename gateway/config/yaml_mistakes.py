@@ -34,13 +34,13 @@ def syntax_problem(error: YAMLError, source: str, name: str) -> Problem:
     if "{{" in bare or "{%" in bare:
         return Problem(name, at + 1, "YAML cannot read an unquoted `{{ }}`", QUOTE_TEMPLATE)
     if "${" in bare and "flow" in context:
-        mend = 'put the value in quotes, as in `{url: "${ERP_URL}"}`'
-        return Problem(name, at + 1, "inside `{ }` or `[ ]`, YAML cannot read an unquoted `${...}`", mend)
+        fix = 'put the value in quotes, as in `{url: "${ERP_URL}"}`'
+        return Problem(name, at + 1, "inside `{ }` or `[ ]`, YAML cannot read an unquoted `${...}`", fix)
     if "undefined alias" in cause:
-        mend = "define it above with `&name`, or quote a value that starts with `*`"
-        return Problem(name, at + 1, "an alias names no anchor", mend)
+        fix = "define it above with `&name`, or quote a value that starts with `*`"
+        return Problem(name, at + 1, "an alias names no anchor", fix)
     if "flow" in context:
-        mend = "close the bracket, and quote values that hold `,`, `: ` or brackets"
-        return Problem(name, opened + 1, "a `{` or `[` is not closed where YAML expects it", mend)
-    mend = "line it up with its neighbours, and quote a value that holds `: ` or starts with a symbol"
-    return Problem(name, at + 1, f"this is not valid YAML: {cause}", mend)
+        fix = "close the bracket, and quote values that hold `,`, `: ` or brackets"
+        return Problem(name, opened + 1, "a `{` or `[` is not closed where YAML expects it", fix)
+    fix = "line it up with its neighbours, and quote a value that holds `: ` or starts with a symbol"
+    return Problem(name, at + 1, f"this is not valid YAML: {cause}", fix)

@@ -57,8 +57,8 @@ def read_yaml(path: Path, name: str, problems: list[Problem] | None = None) -> A
     except YAMLError as error:
         raise ProjectInvalid([syntax_problem(error, source, name)]) from None
     except (RecursionError, OverflowError):
-        mend = "look for an anchor that holds itself, or anchors that repeat each other"
-        raise ProjectInvalid([Problem(name, 1, "the file unfolds too far", mend)]) from None
+        fix = "look for an anchor that holds itself, or anchors that repeat each other"
+        raise ProjectInvalid([Problem(name, 1, "the file unfolds too far", fix)]) from None
     if reader.problems and problems is None:
         raise ProjectInvalid(reader.problems)
     if problems is not None:
@@ -92,8 +92,8 @@ class _Reader:
     def place(self, node: Node) -> Place:
         return Place(self.name, node.start_mark.line + 1)
 
-    def note(self, place: Place, message: str, mend: str) -> Unreadable:
-        self.problems.append(Problem.at(place, message, mend))
+    def note(self, place: Place, message: str, fix: str) -> Unreadable:
+        self.problems.append(Problem.at(place, message, fix))
         return Unreadable()
 
     def value(self, node: Node, place: Place) -> Any:
@@ -102,8 +102,8 @@ class _Reader:
         if self.count > _MOST_VALUES:
             raise OverflowError
         if not str(node.tag).startswith("tag:yaml.org,2002:") or "python/" in str(node.tag):
-            mend = "quote a value that starts with `!`; read the environment with `${NAME}`"
-            return self.note(self.place(node), "YAML tags have no meaning here", mend)
+            fix = "quote a value that starts with `!`; read the environment with `${NAME}`"
+            return self.note(self.place(node), "YAML tags have no meaning here", fix)
         if isinstance(node, ScalarNode):
             return self._scalar(node)
         if isinstance(node, MappingNode):

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from gateway.core.errors import InvalidInput
+from gateway.util.errors import InvalidInput
 
 if _missing := [name for name in ("rattler", "psutil", "watchfiles") if find_spec(name) is None]:
     raise InvalidInput(

@@ -16,8 +16,8 @@ from typing import IO, Any
 
 import psutil
 
-from gateway.core.errors import Unreachable
 from gateway.dev import guard
+from gateway.util.errors import Unreachable
 
 HOST = "127.0.0.1"
 _TIME_TO_START = 180

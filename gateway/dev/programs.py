@@ -10,7 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gateway.core.errors import Unreachable
+from gateway.util.errors import Unreachable
 
 RABBITMQ_VERSION = "4.2"
 POSTGRES_VERSION = "18"

@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import IO, Self
 
-from gateway.core.errors import Conflict
 from gateway.dev.process import Process, free_port, port_is_free
+from gateway.util.errors import Conflict
 
 
 def write_private(path: Path, text: str) -> None:

@@ -16,10 +16,10 @@ from yarl import URL
 from gateway.config import load_project
 from gateway.config.files import route_files, settings_files
 from gateway.config.services import DEV_SERVICES
-from gateway.core.addresses import listen_option
-from gateway.core.errors import InvalidInput
 from gateway.dev.process import HOST, Process, accepts, free_port, port_is_free
 from gateway.dev.services import Services, local_services
+from gateway.util.addresses import listen_option
+from gateway.util.errors import InvalidInput
 
 GATEWAY = [sys.executable, "-m", "gateway"]
 # Not any file: a log kept in the project would otherwise reload it for ever.

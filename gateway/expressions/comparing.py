@@ -5,10 +5,10 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from gateway.core.repeats import UnexpectedRepeat
 from gateway.expressions.dates import instant, looks_like_instant, to_datetime
 from gateway.expressions.numbers import looks_numeric, number, remainder
 from gateway.expressions.values import MISSING, text, wrong
+from gateway.model.repeats import UnexpectedRepeat
 
 
 def reading_of(texts: Sequence[str]) -> Callable[[str], Any] | None:

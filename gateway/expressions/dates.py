@@ -6,9 +6,9 @@ from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from gateway.core import isotime
 from gateway.expressions.numbers import Number, divide, multiply, number, to_int
 from gateway.expressions.values import Refused, text, wrong
+from gateway.util import isotime
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECONDS = {"s": 1_000_000, "ms": 1000, "us": 1, "ns": Decimal("0.001")}

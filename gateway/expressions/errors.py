@@ -9,16 +9,16 @@ class Invalid(ValueError):
     Raised by a model's validator, `key` names the key whose line to report.
     """
 
-    def __init__(self, message: str, mend: str = "", *, key: str | None = None, place: Place = NOWHERE):
-        super().__init__(f"{message}; {mend}" if mend else message)
-        self.message, self.mend, self.key, self.place = message, mend, key, place
+    def __init__(self, message: str, fix: str = "", *, key: str | None = None, place: Place = NOWHERE):
+        super().__init__(f"{message}; {fix}" if fix else message)
+        self.message, self.fix, self.key, self.place = message, fix, key, place
 
 
 class Several(Invalid):
     """All that is wrong in one value, such as a mapping."""
 
     def __init__(self, problems: list[Invalid]) -> None:
-        super().__init__(problems[0].message, problems[0].mend, place=problems[0].place)
+        super().__init__(problems[0].message, problems[0].fix, place=problems[0].place)
         self.problems = problems
 
 

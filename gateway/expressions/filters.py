@@ -8,7 +8,6 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any
 
-from gateway.core import jsontext
 from gateway.expressions import dates, escaping, lists, numbers
 from gateway.expressions.numbers import to_int
 from gateway.expressions.values import (
@@ -24,6 +23,7 @@ from gateway.expressions.values import (
     within_limit,
     wrong,
 )
+from gateway.model import jsontext
 
 _FORMAT = re.compile(r"%([-0+]{0,3})(\d{0,3})(?:\.(\d\d?))?(.?)")
 _DEEPEST_JSON = 128

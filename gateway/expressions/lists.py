@@ -4,7 +4,6 @@ import decimal
 from collections.abc import Callable
 from typing import Any
 
-from gateway.core.repeats import UnexpectedRepeat
 from gateway.expressions.comparing import TESTS, exact, reading_of
 from gateway.expressions.numbers import Number, add, number
 from gateway.expressions.values import (
@@ -19,6 +18,7 @@ from gateway.expressions.values import (
     text_or_items,
     wrong,
 )
+from gateway.model.repeats import UnexpectedRepeat
 
 _ANY_SIZE = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 

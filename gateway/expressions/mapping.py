@@ -6,8 +6,6 @@ from typing import Any
 
 from jinja2 import nodes
 
-from gateway.core.repeats import is_plural
-from gateway.core.spelling import nearest
 from gateway.expressions import values
 from gateway.expressions.compiler import Function, Tables, value_code, within_python_limits
 from gateway.expressions.errors import Invalid, Several
@@ -16,6 +14,8 @@ from gateway.expressions.program import Program
 from gateway.expressions.source import NOWHERE, Path, Place, Text, as_text, place_of
 from gateway.expressions.templates import loop_over, text_code
 from gateway.expressions.translate import Translator
+from gateway.model.repeats import is_plural
+from gateway.util.spelling import nearest
 
 _LOOP_KEYS = ("for_each", "as", "when", "value")
 
@@ -70,8 +70,8 @@ class _Builder:
     def _loop(self, translator: Translator, source: dict[Any, Any], omitting: list[bool]) -> str:
         places = getattr(source, "key_places", {})
 
-        def refuse(key: str, message: str, mend: str) -> Invalid:
-            return Invalid(message, mend, place=places.get(key, translator.source.place))
+        def refuse(key: str, message: str, fix: str) -> Invalid:
+            return Invalid(message, fix, place=places.get(key, translator.source.place))
 
         for key, each in source.items():
             if key not in _LOOP_KEYS:

@@ -41,8 +41,8 @@ def parse_expression(source: Text) -> nodes.Expr:
         if not parser.stream.eos:
             parser.fail(f"unexpected {parser.stream.current.value!r}")
     except TemplateSyntaxError as error:
-        mend = "write it as in `body.total > 100 and body.status == 'paid'`"
-        raise _invalid("expression", error, source, mend) from None
+        fix = "write it as in `body.total > 100 and body.status == 'paid'`"
+        raise _invalid("expression", error, source, fix) from None
     return expression
 
 
@@ -53,8 +53,8 @@ def parse_template(source: Text) -> list[nodes.Node]:
     try:
         pieces = flatten(Parser(_SYNTAX, source.code).parse().body)
     except TemplateSyntaxError as error:
-        mend = "close each `{{` with `}}` and each block with its end tag; for the braces write `{{ '{{' }}`"
-        raise _invalid("template", error, source, mend) from None
+        fix = "close each `{{` with `}}` and each block with its end tag; for the braces write `{{ '{{' }}`"
+        raise _invalid("template", error, source, fix) from None
     # A YAML block ends in a line break, which must not turn a lone {{ }} into text.
     if len(pieces) == 2 and is_lone(pieces[:1]) and pieces[1] == nodes.TemplateData("\n"):
         return pieces[:1]
@@ -71,7 +71,7 @@ def is_lone(pieces: list[nodes.Node]) -> bool:
     )
 
 
-def _invalid(what: str, error: TemplateSyntaxError, source: Text, mend: str) -> Invalid:
+def _invalid(what: str, error: TemplateSyntaxError, source: Text, fix: str) -> Invalid:
     cause = unfilled(error.message or "").replace("end of print statement", "}}").rstrip(".")
     cause = cause.replace("end of template", "the end").partition(". Jinja was looking")[0]
-    return Invalid(f"the {what} cannot be read: {cause}", mend, place=source.place_at(error.lineno))
+    return Invalid(f"the {what} cannot be read: {cause}", fix, place=source.place_at(error.lineno))

@@ -9,10 +9,10 @@ import decimal
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gateway.core.failures import Failed
 from gateway.expressions.errors import ExpressionError, MissingName
 from gateway.expressions.source import Place
 from gateway.expressions.values import MISSING, Absent, Refused
+from gateway.model.failures import Failed
 
 _FUNCTION = """def run(scope):
     try:

@@ -59,8 +59,8 @@ def _if(translator: Translator, node: nodes.If, kind: str) -> str:
     def block(body: list[nodes.Node]) -> str:
         # In Jinja such a name would outlive the `if`. Here it would not, so it is refused.
         if any(isinstance(piece, nodes.Assign) for piece in body):
-            mend = "set the name before it, as `{% set rate = 21 if body.vat else 0 %}`"
-            raise translator.invalid(node, "`set` cannot stand directly inside `if`", mend)
+            fix = "set the name before it, as `{% set rate = 21 if body.vat else 0 %}`"
+            raise translator.invalid(node, "`set` cannot stand directly inside `if`", fix)
         return text_code(translator, flatten(body), kind)
 
     cases = "".join(

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from jinja2 import nodes
 from jinja2.compiler import operators
 
-from gateway.core.spelling import nearest
 from gateway.expressions import comparing, numbers, values
 from gateway.expressions.comparing import TESTS
 from gateway.expressions.errors import Invalid
@@ -20,6 +19,7 @@ from gateway.expressions.filters import FILTERS, FUNCTIONS, LIST_FILTERS, METHOD
 from gateway.expressions.labels import label
 from gateway.expressions.program import Program, Site
 from gateway.expressions.source import Path, Text, Usage, fill, unfilled
+from gateway.util.spelling import nearest
 
 Parts = tuple[str | int, ...]
 
@@ -120,8 +120,8 @@ class Translator:
             code, Site(unfilled(label(node)), self.source.place_at(node.lineno), is_path)
         )
 
-    def invalid(self, node: nodes.Node, message: str, mend: str) -> Invalid:
-        return Invalid(unfilled(message), mend, place=self.source.place_at(node.lineno))
+    def invalid(self, node: nodes.Node, message: str, fix: str) -> Invalid:
+        return Invalid(unfilled(message), fix, place=self.source.place_at(node.lineno))
 
     def filled(self, value: Any) -> Any:
         return fill(value, self.source.inserts) if isinstance(value, str) else value
@@ -182,15 +182,13 @@ class Translator:
             return self.local[node.name].variable
         if node.name == "tables":
             if keys and keys[0] not in self.tables:
-                mend = (
-                    nearest(str(keys[0]), self.tables, "tables") if self.tables else "add it under `tables`"
-                )
-                raise self.invalid(node, f"the route has no table `{keys[0]}`", mend)
+                fix = nearest(str(keys[0]), self.tables, "tables") if self.tables else "add it under `tables`"
+                raise self.invalid(node, f"the route has no table `{keys[0]}`", fix)
             return self.program.constant(self.tables)
         if node.name == "omit":
             if id(node) not in self.omissions:
-                mend = "use it for a key's whole value in a mapping, as `{{ body.note | default(omit) }}`"
-                raise self.invalid(node, "`omit` has nothing to leave out here", mend)
+                fix = "use it for a key's whole value in a mapping, as `{{ body.note | default(omit) }}`"
+                raise self.invalid(node, "`omit` has nothing to leave out here", fix)
             return self.program.constant(values.OMIT)
         if node.name == "null":
             return "None"
@@ -283,8 +281,8 @@ class Translator:
         if name in _NAMING and len(node.args) > _NAMING[name][0]:
             position, table = _NAMING[name]
             if (named := getattr(node.args[position], "value", None)) not in table:
-                mend = nearest(str(named), table, "names")
-                raise self.invalid(node, f"`{name}` needs the name of a filter or test, in quotes", mend)
+                fix = nearest(str(named), table, "names")
+                raise self.invalid(node, f"`{name}` needs the name of a filter or test, in quotes", fix)
 
 
 def _is_text(node: nodes.Node) -> bool:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from gateway.core.repeats import UnexpectedRepeat
+from gateway.model.repeats import UnexpectedRepeat
 
 # What one expression may make. A message cannot ask for more, whatever numbers it holds.
 LONGEST_TEXT = 64 * 2**20

@@ -4,14 +4,14 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from gateway.core import jsontext
-from gateway.core.errors import InvalidInput, NotFound
+from gateway.model import jsontext
 from gateway.operations.context import OperatorContext
 from gateway.operations.filters import full_ids, read_time
 from gateway.operations.paging import Page, page_of, rows_to_fetch
 from gateway.store import Connection, audit
 from gateway.store.database import Row
 from gateway.store.selection import SLOW
+from gateway.util.errors import InvalidInput, NotFound
 from gateway.views import Json, iso
 
 _ENTRIES = """

@@ -9,14 +9,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from gateway.core.errors import InvalidInput
-from gateway.core.jsontext import showable
-from gateway.core.properties import NO_PROPERTIES
+from gateway.model.jsontext import showable
+from gateway.model.properties import NO_PROPERTIES
 from gateway.operations import filters
 from gateway.operations.audit_trail import record
 from gateway.operations.context import OperatorContext, Progress
 from gateway.operations.filters import Chosen
 from gateway.store.rows import Note, id_column, note, pack_row, read_notes
+from gateway.util.errors import InvalidInput
 from gateway.views import Json, View
 from gateway.views.off_loop import map_views
 

@@ -4,15 +4,15 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from gateway.broker import Broker, Delivery
-from gateway.core.deadletters import from_dead_letter
-from gateway.core.envelope import Envelope
-from gateway.core.errors import InvalidInput, NotFound
-from gateway.core.jsontext import showable
+from gateway.amqp import Broker, Delivery
+from gateway.model.deadletters import from_dead_letter
+from gateway.model.envelope import Envelope
+from gateway.model.jsontext import showable
 from gateway.operations.audit_trail import record
 from gateway.operations.context import OperatorContext, Progress
 from gateway.operations.wording import no_such_route
 from gateway.store import ParkingWriter
+from gateway.util.errors import InvalidInput, NotFound
 from gateway.views import Json
 
 if TYPE_CHECKING:
@@ -64,18 +64,18 @@ async def import_queue(
 
     writer = ParkingWriter(ctx.database, routes)
     done = 0
-    inbox = await broker.inbox(queue)
+    channel = await broker.consumer_channel(queue)
     try:
-        while deliveries := await inbox.fetch_group(min(_BATCH, depth - done), _BATCH_BYTES):
+        while deliveries := await channel.fetch_group(min(_BATCH, depth - done), _BATCH_BYTES):
             envelopes = list(map(envelope_of, deliveries))
             async with ctx.database.transaction(60) as connection:
                 ids = await writer.park_on(connection, envelopes)
                 await record(ctx, connection, "import", ids, queue=showable(queue))
             for delivery in deliveries:
-                inbox.ack(delivery)
+                channel.ack(delivery)
             done += len(deliveries)
             if progress:
                 progress(done)
     finally:
-        await inbox.close()
+        await channel.close()
     return {"imported": done, "queue": queue}

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from gateway.config.secrets import outside_values
-from gateway.core import jsontext
-from gateway.core.envelope import Envelope
-from gateway.core.failures import Category, Failure, Stage
-from gateway.core.masking import MASK
-from gateway.core.outcome import DELIVERED, Call, Outcome, Result, failed
+from gateway.model import jsontext
+from gateway.model.envelope import Envelope
+from gateway.model.failures import Category, Failure, Stage
+from gateway.model.masking import MASK
+from gateway.model.outcome import DELIVERED, Call, Outcome, Result, failed
 from gateway.operations import filters
 from gateway.operations.context import OperatorContext, Progress
 from gateway.operations.jobs import Plan, replayable

@@ -1,19 +1,19 @@
-"""Mending a parked message's body: the edit is checked against its route, and the original is kept."""
+"""Fixing a parked message's body: the edit is checked against its route, and the original is kept."""
 
 from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from gateway.core.envelope import Envelope
-from gateway.core.errors import Conflict, InvalidInput
-from gateway.core.failures import Category
+from gateway.model.envelope import Envelope
+from gateway.model.failures import Category
 from gateway.operations.audit_trail import record
 from gateway.operations.context import OperatorContext
 from gateway.operations.dryrun import try_without_sending
 from gateway.operations.parked import read_row, show
 from gateway.store.database import Row
 from gateway.store.rows import id_column, note, pack_row
+from gateway.util.errors import Conflict, InvalidInput
 from gateway.views import Json, Viewer, editing
 from gateway.views.off_loop import map_views, off_loop
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from gateway.core import jsontext
-from gateway.core.envelope import NotAnEnvelope, unpack_context
-from gateway.core.properties import read_headers, read_properties
+from gateway.model import jsontext
+from gateway.model.envelope import NotAnEnvelope, unpack_context
+from gateway.model.properties import read_headers, read_properties
 from gateway.operations import filters
 from gateway.operations.audit_trail import record
 from gateway.operations.context import OperatorContext, Progress

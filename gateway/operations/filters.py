@@ -8,14 +8,14 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import compress
 
-from gateway.core import search_words
-from gateway.core.errors import InvalidInput, NotFound
-from gateway.core.failures import Category
-from gateway.core.jsontext import showable
+from gateway.model import search_words
+from gateway.model.failures import Category
+from gateway.model.jsontext import showable
 from gateway.operations.context import OperatorContext
 from gateway.store import selection as store
 from gateway.store.database import Row
 from gateway.store.selection import LAST_SEQ, STATES, Selection
+from gateway.util.errors import InvalidInput, NotFound
 from gateway.views import View
 from gateway.views.off_loop import map_views
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from gateway.core.envelope import unpack_context
-from gateway.core.errors import InvalidInput
-from gateway.core.masking import Masker, reads_sensitive
+from gateway.model.envelope import unpack_context
+from gateway.model.masking import Masker, reads_sensitive
 from gateway.operations.context import OperatorContext
 from gateway.store import selection
 from gateway.store.database import Row
 from gateway.store.rows import id_column
+from gateway.util.errors import InvalidInput
 from gateway.views import Json, View, iso
 from gateway.views.off_loop import map_views
 

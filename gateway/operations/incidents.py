@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from gateway.core.alerting.incident import Incident
-from gateway.core.alerting.terms import Kind, Level
-from gateway.core.alerting.wording import alert, describe, new_incident_id
-from gateway.core.errors import Conflict, InvalidInput, NotFound
-from gateway.core.jsontext import showable
+from gateway.alerting.wording import alert, describe, new_incident_id
+from gateway.model.alerts import Kind, Level
+from gateway.model.incident import Incident
+from gateway.model.jsontext import showable
 from gateway.operations.context import OperatorContext
 from gateway.operations.paging import Page, page_of, read_cursor, rows_to_fetch
 from gateway.store import incidents, notifications
+from gateway.util.errors import Conflict, InvalidInput, NotFound
 from gateway.views import Json
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ async def send_test_alert(
     alerts: "Alerts", namespace: str, names: Sequence[str] = (), level: Level = "info"
 ) -> list[Json]:
     """To the channels named, or to all, whatever their `min_level`. It needs neither service."""
-    from gateway.clients.channels import send_alert
+    from gateway.alerting.channels import send_alert
 
     known = {channel.name: channel for channel in alerts.channels}
     if not known:

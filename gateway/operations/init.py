@@ -9,7 +9,7 @@ from pathlib import Path
 from gateway.config.editor import FILES, editor_schema
 from gateway.config.files import route_files
 from gateway.config.namespace import LONGEST_NAMESPACE, is_reserved
-from gateway.core.errors import InvalidInput
+from gateway.util.errors import InvalidInput
 
 _STARTER = Path(__file__).with_name("starter")
 

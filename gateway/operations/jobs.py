@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from gateway.core.errors import Conflict, InvalidInput, NotFound
-from gateway.core.failures import Category
-from gateway.core.jsontext import showable
+from gateway.model.failures import Category
+from gateway.model.jsontext import showable
 from gateway.operations import filters
 from gateway.operations.context import OperatorContext
 from gateway.operations.filters import Chosen
@@ -14,6 +13,7 @@ from gateway.store import audit
 from gateway.store.database import Row
 from gateway.store.selection import SLOW
 from gateway.store.workers import live_workers
+from gateway.util.errors import Conflict, InvalidInput, NotFound
 from gateway.views import Json, iso
 
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from gateway.core.errors import InvalidInput
-from gateway.core.jsontext import showable
+from gateway.model.jsontext import showable
+from gateway.util.errors import InvalidInput
 from gateway.views import Json
 
 T = TypeVar("T")

@@ -4,14 +4,14 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
 
-from gateway.core.advice import advice
-from gateway.core.errors import Conflict, NotFound, StoreUnreachable
+from gateway.model.advice import advice
 from gateway.operations import filters
 from gateway.operations.context import OperatorContext
 from gateway.operations.filters import Chosen
 from gateway.operations.paging import Page, page_of, read_cursor, rows_to_fetch
 from gateway.store import audit, selection
 from gateway.store.database import Row
+from gateway.util.errors import Conflict, NotFound, StoreUnreachable
 from gateway.views import Json, View, iso
 from gateway.views.off_loop import map_views
 

@@ -3,13 +3,13 @@
 import asyncio
 import time
 
-from gateway.core.condition import State
-from gateway.core.errors import Conflict
+from gateway.model.condition import State
 from gateway.operations.context import OperatorContext
 from gateway.operations.wording import no_such_route
 from gateway.store import Database, pauses
 from gateway.store.routes import known_routes
 from gateway.store.workers import heartbeats
+from gateway.util.errors import Conflict
 
 
 async def _require(ctx: OperatorContext, route: str) -> None:

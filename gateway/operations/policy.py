@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from gateway.alerting.findings import FAILURE_WINDOW, RATIO_WINDOW, alerts_at_once, waits_for
+from gateway.alerting.notices import hears
+from gateway.alerting.settings import listeners_of, profiles_of
 from gateway.config import Project
-from gateway.config.alerting import listeners_of, profiles_of
 from gateway.config.models.route import Branch, Classify, Route
-from gateway.core import classify
-from gateway.core.alerting.findings import FAILURE_WINDOW, RATIO_WINDOW, alerts_at_once, waits_for
-from gateway.core.alerting.notices import hears
-from gateway.core.alerting.terms import Kind, Listener, Profile, duration
-from gateway.core.failures import Category, Failure, Stage
-from gateway.core.retry import Retry, decide
+from gateway.model import classify
+from gateway.model.alerts import Kind, Listener, Profile, duration
+from gateway.model.failures import Category, Failure, Stage
+from gateway.model.retry import Retry, decide
 from gateway.operations.wording import no_such_route
 
 Json = dict[str, Any]

@@ -3,19 +3,18 @@
 import time
 from dataclasses import dataclass
 
-from gateway.broker import Broker, Delivery
+from gateway.amqp import Broker, Delivery
 from gateway.config import Project
-from gateway.core.envelope import Envelope
-from gateway.core.errors import Conflict
-from gateway.core.strays import retired
+from gateway.engine.controls import mirror_pause
+from gateway.engine.namespace import claim_namespace
+from gateway.model.envelope import Envelope
+from gateway.model.orphans import retired
 from gateway.operations.wording import no_such_route
-from gateway.runtime.controls import mirror_pause
-from gateway.runtime.layout import bindings_of
-from gateway.runtime.ownership import claim_namespace
-from gateway.runtime.removed import park_leftovers, park_queue
+from gateway.queues.removed import park_leftovers, park_queue
 from gateway.store import Database, ParkingWriter, audit
 from gateway.store.routes import KnownRoute, forget_route, known_routes
 from gateway.store.workers import live_workers
+from gateway.util.errors import Conflict
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Plan:
 
 async def plan_retirement(broker: Broker, database: Database, project: Project, route: str) -> Plan:
     routes = await known_routes(database)
-    routes |= {name: KnownRoute(it.from_.queue, bindings_of(it)) for name, it in project.routes.items()}
+    routes |= {name: KnownRoute(it.from_.queue, it.from_.bindings) for name, it in project.routes.items()}
     if route not in routes:
         raise no_such_route(route, routes)
     await claim_namespace(broker, database)

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from gateway.components.steps.validate.schema_files import SUFFIXES, SchemaFiles
 from gateway.config import Problem, ProjectInvalid
 from gateway.config.models.route import Route
 from gateway.config.problems import Severity
 from gateway.config.uses import first_schemas, uses
-from gateway.core.spelling import nearest
 from gateway.expressions import Invalid
 from gateway.expressions.source import Path as FieldPath
-from gateway.steps.validate.schema_files import SUFFIXES, SchemaFiles
+from gateway.util.spelling import nearest
 
 Parts = tuple[str | int, ...]
 
@@ -136,13 +136,13 @@ def lint_paths(route: Route, root: Path) -> Iterator[Problem]:
         name, field, *_ = (*path.parts, None)
         if name == "body" and isinstance(field, str) and known.made is not None and field not in known.made:
             message = f"`{path}` is not in the body that the `transform` before it makes"
-            mend = "keep it in the `transform`, or name it under `ids` and read it as `ids.business`"
-            yield Problem.at(path.place, message, mend)
+            fix = "keep it in the `transform`, or name it under `ids` and read it as `ids.business`"
+            yield Problem.at(path.place, message, fix)
     for written in route.sensitive:
         # Masking is generous about lists and case, so only a near miss on a plain path is worth a word.
         path = FieldPath(tuple(written.split(".")), route.place_of("sensitive"))
         for problem in problems(path, first_schemas(route), "warning"):
-            meant = re.fullmatch(r"did you mean `(.*)`\?", problem.mend)
+            meant = re.fullmatch(r"did you mean `(.*)`\?", problem.fix)
             if meant and meant[1].lower() not in written.lower().split("."):
                 yield problem
 
@@ -163,10 +163,10 @@ def _problem(path: FieldPath, name: str, shape: Shape, severity: Severity) -> Pr
         if not shape.allows(parts[: depth + 1]):
             holder = FieldPath(path.parts[: depth + 1], path.place)
             if isinstance(part, int) or part == "*":
-                mend = f"`{holder}` is not a list there"
+                fix = f"`{holder}` is not a list there"
             else:
-                mend = nearest(part, fields, "fields") if fields else f"`{holder}` has no fields there"
-            return Problem.at(path.place, f"`{path}` cannot be in a body that passes {name}", mend, severity)
+                fix = nearest(part, fields, "fields") if fields else f"`{holder}` has no fields there"
+            return Problem.at(path.place, f"`{path}` cannot be in a body that passes {name}", fix, severity)
         if isinstance(part, str) and part not in fields and get_close_matches(part, fields, 1, cutoff=0.8):
             return Problem.at(
                 path.place, f"`{path}` is not described in {name}", nearest(part, fields), "warning"

@@ -4,12 +4,11 @@ import time
 import uuid
 from collections.abc import Mapping
 
-from gateway.broker import Broker
+from gateway.amqp import Broker
 from gateway.config.models.route import Route
-from gateway.core.errors import BrokerUnreachable, GatewayError, InvalidInput
-from gateway.core.properties import write_properties
-from gateway.core.publishing import BROKER_AWAY
-from gateway.runtime.layout import bindings_of
+from gateway.model.properties import write_properties
+from gateway.model.publishing import BROKER_AWAY
+from gateway.util.errors import BrokerUnreachable, GatewayError, InvalidInput
 
 _CONTENT_TYPES = {
     "json": "application/json",
@@ -46,7 +45,7 @@ async def send(
         raise InvalidInput(f"an id or a header's name is too long: {error}") from None
     if await broker.topology.lacks_queue(source.queue):
         await broker.topology.declare_shared([])
-        await broker.topology.declare_source(source.queue, bindings_of(route))
+        await broker.topology.declare_source(source.queue, source.bindings)
     address = ("", source.queue) if routing_key is None else (source.bind[0].exchange, routing_key)
     failure = await broker.publisher(route.name).publish(*address, raw_properties, body)
     if failure is None:

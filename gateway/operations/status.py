@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from gateway.config.alerting import profiles_of, rules_of
-from gateway.core.alerting.measure import View, rates
-from gateway.core.alerting.terms import Profile
-from gateway.core.alerting.watch import Inputs, Watch
-from gateway.core.alerting.wording import moment, new_incident_id
-from gateway.core.condition import RouteCondition, State
-from gateway.core.counts import by_category
+from gateway.alerting.measure import View, rates
+from gateway.alerting.readings import read_inputs
+from gateway.alerting.settings import profiles_of, rules_of
+from gateway.alerting.watch import Inputs, Watch
+from gateway.alerting.wording import moment, new_incident_id
+from gateway.model.alerts import Profile
+from gateway.model.condition import RouteCondition, State
+from gateway.model.counts import by_category
 from gateway.operations.wording import no_such_route
-from gateway.runtime.alerting.readings import read_inputs
 from gateway.store import Database, incidents, watch
 from gateway.store.ordered import Fill, fill_by_route, held_keys
 from gateway.store.routes import known_routes
 from gateway.views import Json
 
 if TYPE_CHECKING:
-    from gateway.broker import Broker
+    from gateway.amqp import Broker
     from gateway.config import Project
 
 _TOTALS = ("received", "delivered", "filtered", "duplicates", "degraded", "retries", "replayed")

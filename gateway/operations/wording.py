@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from gateway.core.errors import NotFound
-from gateway.core.spelling import nearest
+from gateway.util.errors import NotFound
+from gateway.util.spelling import nearest
 
 
 def counted(count: int, noun: str = "message") -> str:

@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.core.envelope import Envelope
-from gateway.core.failures import Category, Failed, Failure, Stage
-from gateway.core.outcome import Outcome, Result, failed
+from gateway.components.hooks.calling import describe
+from gateway.components.steps.transform import expression_failure
+from gateway.components.targets.base import Prepared
 from gateway.expressions import ExpressionError
-from gateway.steps.hooks import describe
-from gateway.steps.transform import expression_failure
-from gateway.targets.base import Prepared
+from gateway.model.envelope import Envelope
+from gateway.model.failures import Category, Failed, Failure, Stage
+from gateway.model.outcome import Outcome, Result, failed
 
 
 def as_failure(error: BaseException, stage: Stage) -> Failure:

@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gateway.clients import Clients
+from gateway.components.formats.decode import Decoder
+from gateway.components.formats.xml.repeated import repeated_in
+from gateway.components.hooks import modules
+from gateway.components.hooks.calling import hook_step, load_hook
+from gateway.components.steps.enrich.step import compile_enrich
+from gateway.components.steps.transform import filter_step, transform_step
+from gateway.components.steps.validate.step import validate_step
+from gateway.components.targets import compile_target
 from gateway.config import Problem, Project, ProjectInvalid
 from gateway.config.models import steps as models
 from gateway.config.models.route import Route
-from gateway.core.errors import InvalidInput
-from gateway.core.failures import Stage
 from gateway.expressions import Invalid, Place
+from gateway.model.failures import Stage
 from gateway.pipeline.pipeline import Branch, Pipeline, Step
-from gateway.steps import modules
-from gateway.steps.decode import Decoder
-from gateway.steps.enrich import compile_enrich
-from gateway.steps.hooks import hook_step, load_hook
-from gateway.steps.repeated import repeated_in
-from gateway.steps.transform import filter_step, transform_step
-from gateway.steps.validate.step import validate_step
-from gateway.targets import compile_target
+from gateway.util.errors import InvalidInput
 
 
 def compile_project(project: Project, clients: Clients | None = None) -> dict[str, Pipeline]:
@@ -64,7 +64,7 @@ class _RouteCompiler:
             yield
         except Invalid as error:
             self.problems.append(
-                Problem.at(error.place if error.place.file else place, error.message, error.mend)
+                Problem.at(error.place if error.place.file else place, error.message, error.fix)
             )
         except ProjectInvalid as error:
             self.problems += error.problems

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
-from gateway.core.envelope import Envelope
-from gateway.core.failures import Category, Failure, Stage
-from gateway.core.outcome import DELIVERED, Call, Outcome, failed, held
+from gateway.model.envelope import Envelope
+from gateway.model.failures import Category, Failure, Stage
+from gateway.model.outcome import DELIVERED, Call, Outcome, failed, held
 
 # The codes of verdicts that are reached without a call.
 IN_DOUBT = "maybe_sent"

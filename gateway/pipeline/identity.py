@@ -5,12 +5,12 @@ from decimal import Decimal
 from typing import Any
 
 from gateway.config.models.route import Route
-from gateway.core import jsontext
-from gateway.core.envelope import new_id
-from gateway.core.failures import Category, Failed, Failure, Stage
-from gateway.core.message import Scope
-from gateway.core.properties import seconds
 from gateway.expressions import Expression, ExpressionError
+from gateway.model import jsontext
+from gateway.model.envelope import new_id
+from gateway.model.failures import Category, Failed, Failure, Stage
+from gateway.model.message import Scope
+from gateway.model.properties import seconds
 
 # Bytes: what an AMQP property holds, and well within what PostgreSQL can index.
 LONGEST_ID = 255

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
+from gateway.components.formats.decode import Decoder
+from gateway.components.steps.enrich.step import LookupHeld
+from gateway.components.targets.base import Target
 from gateway.config.models.route import Route
-from gateway.core.envelope import Envelope
-from gateway.core.failures import Category, Failed, Failure, Stage
-from gateway.core.message import Scope
-from gateway.core.outcome import FILTERED, Outcome, Through, failed, held, send
-from gateway.core.properties import read_properties
+from gateway.model.envelope import Envelope
+from gateway.model.failures import Category, Failed, Failure, Stage
+from gateway.model.flags import DEGRADED
+from gateway.model.message import Scope
+from gateway.model.outcome import FILTERED, Outcome, Through, failed, held, send
+from gateway.model.properties import read_properties
 from gateway.pipeline.call import TargetCall, addressed, as_failure
 from gateway.pipeline.identity import Identity, read_key
-from gateway.steps.decode import Decoder
-from gateway.steps.enrich import LookupHeld
-from gateway.steps.marks import DEGRADED
-from gateway.targets.base import Target
 
 
 class Step(NamedTuple):

@@ -5,7 +5,7 @@ import os
 import socket
 from typing import Any
 
-from gateway.core import jsontext
+from gateway.model import jsontext
 from gateway.store.database import Connection, Database
 
 _INSERT = "INSERT INTO {schema}.audit (actor, action, subject, detail) VALUES ($1, $2, $3, $4::text::json)"

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from gateway.core.failures import Failure
-from gateway.core.jsontext import showable
+from gateway.model.failures import Failure
+from gateway.model.jsontext import showable
 from gateway.store.database import Connection, Database
 
 # A word with a digit in it: an index, a size, a duration, a position, an id.

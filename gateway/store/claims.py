@@ -17,9 +17,9 @@ from typing import Any
 
 import msgspec
 
-from gateway.core.errors import StoreUnreachable
 from gateway.store.database import Connection, Database
 from gateway.store.groups import GroupWriter
+from gateway.util.errors import StoreUnreachable
 
 NEVER = 1e18  # seconds; JSON has no infinity
 RENEW_EVERY = 1.0

@@ -1,7 +1,7 @@
 """Connections to the store.
 
 All work is a transaction with a deadline, and sets nothing that outlasts it, so PgBouncer may
-stand in between. A connection in any doubt is dropped rather than mended: that takes no round
+stand in between. A connection in any doubt is dropped rather than fixed: that takes no round
 trip, so neither a release nor a close can hang on a silent socket. (asyncpg's pool waits for both.)
 """
 
@@ -15,8 +15,8 @@ from urllib.parse import parse_qs, urlsplit
 
 import asyncpg
 
-from gateway.core.database_tls import implied_sslmode
-from gateway.core.errors import InvalidInput, StoreUnreachable
+from gateway.util.database_tls import implied_sslmode
+from gateway.util.errors import InvalidInput, StoreUnreachable
 
 Connection: TypeAlias = asyncpg.Connection
 Row: TypeAlias = asyncpg.Record

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
-from gateway.core.errors import StoreUnreachable
+from gateway.util.errors import StoreUnreachable
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from gateway.core.alerting.incident import Incident
+from gateway.model.incident import Incident
 from gateway.store.audit import audit
 from gateway.store.database import Connection, Database, Row
 

@@ -3,8 +3,8 @@
 import time
 from contextlib import suppress
 
-from gateway.core.errors import StoreUnreachable
 from gateway.store.database import Connection, Database
+from gateway.util.errors import StoreUnreachable
 
 _RENEW = """
 UPDATE {schema}.leases SET expires_at = clock_timestamp() + $4 * interval '1 second'

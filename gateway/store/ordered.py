@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gateway.core.envelope import Envelope, new_id, pack_context, unpack_context
+from gateway.model.envelope import Envelope, new_id, pack_context, unpack_context
 from gateway.store.database import Connection, Database
 from gateway.store.leases import Lease
 from gateway.store.parking import ParkingWriter

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from gateway.core.envelope import Envelope, new_id
+from gateway.model.envelope import Envelope, new_id
 from gateway.store.causes import cause_of, save_causes
 from gateway.store.database import Connection, Database
 from gateway.store.groups import GroupWriter

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from gateway.core.jsontext import showable
+from gateway.model.jsontext import showable
 from gateway.store.audit import audit
 from gateway.store.database import Database
 

@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from gateway.core.envelope import Envelope
+from gateway.model.envelope import Envelope
 from gateway.store.causes import cause_of, save_causes
 from gateway.store.database import Connection, Database, Row
 from gateway.store.leases import Lease

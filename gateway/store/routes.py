@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gateway.core import jsontext
+from gateway.model import jsontext
 from gateway.store.database import Database
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from gateway.core.envelope import Envelope, pack_context, unpack_context
-from gateway.core.jsontext import showable
+from gateway.model.envelope import Envelope, pack_context, unpack_context
+from gateway.model.jsontext import showable
 from gateway.store.database import Row
 
 if TYPE_CHECKING:

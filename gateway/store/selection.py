@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gateway.core import search_words
+from gateway.model import search_words
 from gateway.store.database import Database, Row
 from gateway.store.rows import id_column
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from gateway.core.alerting.measure import HISTORY, Memory, Parked, Sample
-from gateway.core.counts import Survey
+from gateway.model.counts import Survey
+from gateway.model.readings import HISTORY, Memory, Parked, Sample
 from gateway.store.database import Connection, Database
 
 _decode_memory = msgspec.json.Decoder(dict[str, Memory]).decode

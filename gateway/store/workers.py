@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from gateway.core.condition import WorkerCondition
-from gateway.core.counts import RouteCounts, Survey, WorkerReport, add
+from gateway.model.condition import WorkerCondition
+from gateway.model.counts import RouteCounts, Survey, WorkerReport, add
 from gateway.store.database import Database
 
 _ALIVE = "(NOT stopped AND seen_at > clock_timestamp() - interval '6 seconds')"

@@ -3,9 +3,9 @@
 import time
 from typing import TYPE_CHECKING
 
-from gateway.core.alerting.incident import StoreAlarm
-from gateway.core.condition import WorkerCondition
-from gateway.core.counts import Counts, Survey, WorkerReport
+from gateway.model.condition import WorkerCondition
+from gateway.model.counts import Counts, Survey, WorkerReport
+from gateway.model.incident import StoreAlarm
 from gateway.telemetry import logs, otlp
 from gateway.telemetry.observer import RouteObserver
 

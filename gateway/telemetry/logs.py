@@ -19,8 +19,8 @@ import msgspec
 import structlog
 from structlog.typing import EventDict
 
-from gateway.core.errors import InvalidInput
-from gateway.core.jsontext import showable
+from gateway.model.jsontext import showable
+from gateway.util.errors import InvalidInput
 
 # What these have to say, the gateway says itself, once and in the operator's words.
 _SILENCED = ("aiormq", "aio_pika", "pamqp", "apprise", "urllib3", "requests", "aiohttp.access")

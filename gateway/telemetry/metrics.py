@@ -17,7 +17,7 @@ from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from prometheus_client import CollectorRegistry, generate_latest
 
-from gateway.core.counts import DURATION_BOUNDS, Counts, WorkerReport, add, since
+from gateway.model.counts import DURATION_BOUNDS, Counts, WorkerReport, add, since
 from gateway.telemetry import otlp
 from gateway.telemetry.series import SERIES, Series, Snapshot
 

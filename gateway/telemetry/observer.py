@@ -8,13 +8,13 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from gateway.clients.tracecontext import TRACEPARENT, traceparent_of
-from gateway.core.counts import DURATION_BOUNDS, Due, Example, RouteCounts, Streak
-from gateway.core.envelope import Envelope, new_id
-from gateway.core.failures import TARGET_FAULTS, Category, Failure, Stage
-from gateway.core.jsontext import showable
-from gateway.core.outcome import Outcome, Result, Through
-from gateway.core.properties import NO_PROPERTIES, read_properties, seconds
-from gateway.core.publishing import BROKER_AWAY
+from gateway.model.counts import DURATION_BOUNDS, Due, Example, RouteCounts, Streak
+from gateway.model.envelope import Envelope, new_id
+from gateway.model.failures import TARGET_FAULTS, Category, Failure, Stage
+from gateway.model.jsontext import showable
+from gateway.model.outcome import Outcome, Result, Through
+from gateway.model.properties import NO_PROPERTIES, read_properties, seconds
+from gateway.model.publishing import BROKER_AWAY
 from gateway.telemetry import logs
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import structlog
 
 from gateway.clients.tracecontext import PROPAGATORS, names_in
-from gateway.core.errors import InvalidInput
+from gateway.util.errors import InvalidInput
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
 
-from gateway.core.condition import RouteCondition, State, WorkerCondition
-from gateway.core.counts import Counts, Survey, add
-from gateway.core.failures import Category
+from gateway.model.condition import RouteCondition, State, WorkerCondition
+from gateway.model.counts import Counts, Survey, add
+from gateway.model.failures import Category
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from opentelemetry.sdk.trace.sampling import ParentBased
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from gateway.clients.tracecontext import producers_tracestate
-from gateway.core.envelope import Envelope
-from gateway.core.failures import Failure
-from gateway.core.jsontext import showable
-from gateway.core.outcome import Call, Outcome, Result, Through
+from gateway.model.envelope import Envelope
+from gateway.model.failures import Failure
+from gateway.model.jsontext import showable
+from gateway.model.outcome import Call, Outcome, Result, Through
 from gateway.telemetry import otlp
 
 if TYPE_CHECKING:

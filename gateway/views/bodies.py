@@ -6,10 +6,10 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
-from gateway.core.failures import Failed
-from gateway.core.properties import NO_PROPERTIES, read_properties
-from gateway.steps.decode import Decoder
-from gateway.steps.xml import XmlError, read_tree
+from gateway.components.formats.decode import Decoder
+from gateway.components.formats.xml.reading import XmlError, read_tree
+from gateway.model.failures import Failed
+from gateway.model.properties import NO_PROPERTIES, read_properties
 
 _MAX_DEPTH = 200  # within reach of Python's recursion
 

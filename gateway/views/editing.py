@@ -7,14 +7,14 @@ import jsonpatch
 from jsonpointer import JsonPointerException, resolve_pointer
 from msgspec.structs import replace
 
-from gateway.core import jsontext
-from gateway.core.envelope import Envelope
-from gateway.core.errors import InvalidInput
-from gateway.core.masking import MASK
-from gateway.core.properties import read_properties
-from gateway.core.unmasking import has_mask, restore, reveals
-from gateway.steps.decode import media_type
+from gateway.components.formats.decode import media_type
+from gateway.model import jsontext
+from gateway.model.envelope import Envelope
+from gateway.model.masking import MASK
+from gateway.model.properties import read_properties
+from gateway.model.unmasking import has_mask, restore, reveals
 from gateway.store.database import Row
+from gateway.util.errors import InvalidInput
 from gateway.views import bodies
 from gateway.views.message import Json, View, Viewer
 

@@ -8,11 +8,11 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from gateway.core.envelope import Envelope, NotAnEnvelope
-from gateway.core.failures import Category, Failure, Response, Stage
-from gateway.core.jsontext import showable
-from gateway.core.masking import MASK, Masker, Paths
-from gateway.core.properties import read_headers, read_properties
+from gateway.model.envelope import Envelope, NotAnEnvelope
+from gateway.model.failures import Category, Failure, Response, Stage
+from gateway.model.jsontext import showable
+from gateway.model.masking import MASK, Masker, Paths
+from gateway.model.properties import read_headers, read_properties
 from gateway.store.database import Row
 from gateway.store.rows import Profile, read_notes, read_profile, unpack_row
 from gateway.store.selection import time_of

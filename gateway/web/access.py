@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.config.models.api import MAKE_A_TOKEN, Api, token_problem
-from gateway.core.errors import InvalidInput
+from gateway.util.errors import InvalidInput
 
 VARIABLE = "GATEWAY_OPERATOR_TOKEN"
 NO_TOKENS = (

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from gateway.broker import Broker
+from gateway.amqp import Broker
 from gateway.config import Project
-from gateway.core.condition import WorkerCondition
-from gateway.core.counts import WorkerReport
+from gateway.model.condition import WorkerCondition
+from gateway.model.counts import WorkerReport
 from gateway.pipeline import Pipeline
 from gateway.store import Database
 

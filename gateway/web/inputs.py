@@ -8,9 +8,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from starlette.datastructures import QueryParams
 
 from gateway.config.models.base import Duration
-from gateway.core.errors import Conflict, InvalidInput
 from gateway.operations.filters import Filter
 from gateway.operations.jobs import read_rate
+from gateway.util.errors import Conflict, InvalidInput
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Reason = Annotated[str, Field(max_length=2000, description="Why, for the audit trail.")]

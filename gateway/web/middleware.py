@@ -13,8 +13,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gateway.core.errors import GatewayError
 from gateway.operations.audit_trail import has_signed_out
+from gateway.util.errors import GatewayError
 from gateway.web import access
 from gateway.web.api.answers import answer
 from gateway.web.backend import Backend

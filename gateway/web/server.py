@@ -10,7 +10,7 @@ from dataclasses import replace
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gateway.core.counts import WorkerReport
+from gateway.model.counts import WorkerReport
 from gateway.store import Database
 from gateway.telemetry.metrics import Metrics
 from gateway.web.access import environment_token

@@ -8,11 +8,11 @@ from fastapi import Depends, Request
 from starlette.exceptions import HTTPException
 
 from gateway.config import Project
-from gateway.core.errors import Conflict, GatewayError, InvalidInput, NotFound, Unreachable
 from gateway.operations.context import OperatorContext
 from gateway.operations.edits import StillFails
 from gateway.operations.status import route_status
 from gateway.store import Database
+from gateway.util.errors import Conflict, GatewayError, InvalidInput, NotFound, Unreachable
 from gateway.views import Json
 from gateway.web.access import Token
 from gateway.web.backend import Backend

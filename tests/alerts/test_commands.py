@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 
 from gateway.cli import app
 from gateway.config import read_project
-from gateway.core.alerting.incident import Incident
-from gateway.core.alerting.terms import Kind
-from gateway.core.errors import Conflict, InvalidInput, NotFound
+from gateway.model.alerts import Kind
+from gateway.model.incident import Incident
 from gateway.store import Database, incidents, migrate, notifications
+from gateway.util.errors import Conflict, InvalidInput, NotFound
 from tests.support import Reply
 from tests.support.listener import Listener
 

@@ -8,20 +8,21 @@ from types import SimpleNamespace
 import pytest
 import structlog
 
+from gateway.alerting.heartbeat import beat
+from gateway.alerting.measure import Depths, measure
 from gateway.clients.tracecontext import add_trace_headers
 from gateway.config import load_project
-from gateway.core.alerting.measure import Depths, Memory, Parked, measure
-from gateway.core.condition import RouteCondition, State, WorkerCondition
-from gateway.core.counts import RouteCounts, WorkerReport, add
-from gateway.core.envelope import Envelope
-from gateway.core.errors import InvalidInput
-from gateway.core.failures import Category, Failure, Stage
-from gateway.core.outcome import DELIVERED, failed
-from gateway.core.properties import write_properties
-from gateway.runtime.alerting.heartbeat import beat
+from gateway.model.condition import RouteCondition, State, WorkerCondition
+from gateway.model.counts import RouteCounts, WorkerReport, add
+from gateway.model.envelope import Envelope
+from gateway.model.failures import Category, Failure, Stage
+from gateway.model.outcome import DELIVERED, failed
+from gateway.model.properties import write_properties
+from gateway.model.readings import Memory, Parked
 from gateway.store import Database, migrate, workers
 from gateway.telemetry import Telemetry, logs
 from gateway.telemetry.metrics import Metrics
+from gateway.util.errors import InvalidInput
 from tests.support.simulated_fleet import World
 
 CONDITION = WorkerCondition({"orders": RouteCondition(State.CONSUMING)})

@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.core.alerting.measure import Depths, Memory, Parked, measure
-from gateway.core.alerting.queue_age import QueueAge
-from gateway.core.alerting.wording import inert, plain
-from gateway.core.condition import BreakerCondition, RouteCondition, State
-from gateway.core.counts import RouteCounts
+from gateway.alerting.measure import Depths, measure
+from gateway.alerting.wording import inert, plain
+from gateway.model.condition import BreakerCondition, RouteCondition, State
+from gateway.model.counts import RouteCounts
+from gateway.model.queue_age import QueueAge
+from gateway.model.readings import Memory, Parked
 from tests.support.simulated_fleet import World
 
 

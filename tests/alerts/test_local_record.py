@@ -1,6 +1,6 @@
 """The store alarm's record on disk."""
 
-from gateway.runtime.alerting.local_record import LocalRecord
+from gateway.alerting.local_record import LocalRecord
 
 
 def test_a_folder_that_cannot_be_searched_holds_no_record(tmp_path):

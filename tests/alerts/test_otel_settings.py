@@ -13,14 +13,14 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_D
 from structlog.testing import capture_logs
 
 from gateway.config import load_project
-from gateway.core.condition import WorkerCondition
-from gateway.core.counts import RouteCounts, WorkerReport
-from gateway.core.envelope import Envelope
-from gateway.core.errors import InvalidInput
-from gateway.core.failures import Category, Failure, Stage
-from gateway.core.outcome import failed
+from gateway.model.condition import WorkerCondition
+from gateway.model.counts import RouteCounts, WorkerReport
+from gateway.model.envelope import Envelope
+from gateway.model.failures import Category, Failure, Stage
+from gateway.model.outcome import failed
 from gateway.telemetry import Telemetry, otlp
 from gateway.telemetry.metrics import Metrics
+from gateway.util.errors import InvalidInput
 from tests.support import Reply, wait_until
 
 

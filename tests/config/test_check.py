@@ -1,4 +1,4 @@
-"""`gateway check`: each mistake is reported once, at its line, with its mend."""
+"""`gateway check`: each mistake is reported once, at its line, with its fix."""
 
 import json
 
@@ -82,7 +82,7 @@ def test_a_mistake_is_one_problem(folder, text, line, words):
     (problem,) = folder.problems()
     assert (problem.file, problem.line, problem.severity) == ("routes/orders.yaml", line, "error")
     assert words in str(problem)
-    assert problem.mend
+    assert problem.fix
 
 
 def test_a_file_in_another_encoding_is_named(folder):
@@ -177,7 +177,7 @@ def test_a_path_that_the_schema_cannot_have(folder, text, found):
     folder.write("schemas/order.json", json.dumps(ORDER))
     folder.write("schemas/line.json", json.dumps(LINE))
     folder.route(VALIDATE + text)
-    assert [(problem.severity, problem.mend) for problem in folder.problems()] == ([found] if found else [])
+    assert [(problem.severity, problem.fix) for problem in folder.problems()] == ([found] if found else [])
 
 
 def test_a_method_is_read_in_any_case_and_a_post_must_still_say_if_it_may_be_repeated(offline_project):

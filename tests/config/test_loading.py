@@ -10,8 +10,8 @@ from decimal import Decimal
 import pytest
 
 from gateway.config import ProjectInvalid, load_project, load_settings, read_project, service_urls
-from gateway.core import jsontext
-from gateway.core.errors import InvalidInput
+from gateway.model import jsontext
+from gateway.util.errors import InvalidInput
 
 FULL = """\
 # Objednávky

@@ -8,9 +8,9 @@ import stat
 import psutil
 import pytest
 
-from gateway.core.errors import InvalidInput
 from gateway.dev.services import scratch_folder
 from gateway.dev.session import choose_address, is_project_file
+from gateway.util.errors import InvalidInput
 from tests.support import free_port, wait_until
 from tests.support.project import Project
 from tests.support.rabbit import Rabbit

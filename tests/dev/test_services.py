@@ -7,11 +7,11 @@ import sys
 import psutil
 import pytest
 
-from gateway.core.errors import Unreachable
 from gateway.dev import programs
 from gateway.dev.postgres import PostgreSQL
 from gateway.dev.process import Process, accepts
 from gateway.dev.services import scratch_folder
+from gateway.util.errors import Unreachable
 from tests.support import wait_until
 from tests.support.shared import alive
 from tests.support.sql import Sql

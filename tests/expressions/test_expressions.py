@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.core import jsontext
 from gateway.expressions import Expression, ExpressionError, Invalid, Mapping, MissingName, Place, Template
 from gateway.expressions.filters import FILTERS
+from gateway.model import jsontext
 
 BODY = jsontext.loads(b"""{
     "items": [{"qty": 3, "price": 0.1}], "keys": "field", "none": null, "zero": 0, "secret": "hunter2",

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from gateway.core.envelope import unpack
-from gateway.core.properties import read_headers, read_properties
+from gateway.model.envelope import unpack
+from gateway.model.properties import read_headers, read_properties
 from tests.support import wait_until
 
 SAMPLES = Path(__file__).with_name("version_1")

@@ -4,8 +4,8 @@ import msgspec
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gateway.core import jsontext
-from gateway.core.failures import Response
+from gateway.model import jsontext
+from gateway.model.failures import Response
 from gateway.store.rows import Profile, pack_row
 from gateway.views import Viewer
 from tests.support.parking import failed, failure

@@ -26,7 +26,7 @@ def orders(target, **more):
     return {"ids": {"business": "body.no"}, "sensitive": ["body.email"], "to": to, **more}
 
 
-def test_see_the_causes_mend_them_and_replay(project, rabbit, target, tmp_path):
+def test_see_the_causes_fix_them_and_replay(project, rabbit, target, tmp_path):
     project.schema("order.json", {"properties": {"qty": {"type": "integer"}}})
     project.route("orders", orders(target, steps=[{"validate": "schemas/order.json"}], journal="1h"))
     target.answer(Reply(422, {"error": "no customer ann@example.com"}))

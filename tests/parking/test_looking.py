@@ -6,16 +6,16 @@ from decimal import Decimal
 
 import pytest
 
-from gateway.core import jsontext
-from gateway.core.alerting.incident import Incident
-from gateway.core.alerting.terms import Kind
-from gateway.core.errors import InvalidInput
-from gateway.core.failures import Response
+from gateway.engine.journal import Journal
+from gateway.model import jsontext
+from gateway.model.alerts import Kind
+from gateway.model.failures import Response
+from gateway.model.incident import Incident
 from gateway.operations import audit_trail, closing, filters, find, incidents, jobs, parked
-from gateway.runtime.journal import Journal
-from gateway.runtime.upkeep import indexing, retention
 from gateway.store import selection
 from gateway.store.incidents import save
+from gateway.upkeep import indexing, retention
+from gateway.util.errors import InvalidInput
 from tests.support.parking import failed, failure, route
 
 EMAIL = "ann@example.com"

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.core import jsontext
-from gateway.core.errors import Conflict
-from gateway.core.outcome import DELIVERED, failed, held
+from gateway.model import jsontext
+from gateway.model.outcome import DELIVERED, failed, held
 from gateway.operations import closing, jobs, parked
-from gateway.runtime import replay
+from gateway.queues import replay
 from gateway.store import Database
+from gateway.util.errors import Conflict
 from tests.support import eventually, parking
 from tests.support.parking import failure, route
 

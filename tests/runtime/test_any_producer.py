@@ -5,9 +5,9 @@ import struct
 
 from yarl import URL
 
-from gateway.broker import Broker
-from gateway.core.envelope import Envelope, pack
-from gateway.core.properties import read_headers, read_properties, write_properties
+from gateway.amqp import Broker
+from gateway.model.envelope import Envelope, pack
+from gateway.model.properties import read_headers, read_properties, write_properties
 from tests.support import Reply, wait_until
 
 ODD_HEADERS = {
@@ -30,10 +30,10 @@ def publish_raw(url, exchange, key, raw_properties, body):
 def take_raw(url, queue):
     async def take():
         async with Broker(url, "consumer") as broker:
-            inbox = await broker.inbox(queue)
-            if delivery := await inbox.fetch():
-                inbox.ack(delivery)
-            await inbox.close()
+            channel = await broker.consumer_channel(queue)
+            if delivery := await channel.fetch():
+                channel.ack(delivery)
+            await channel.close()
             return delivery
 
     return wait_until(lambda: asyncio.run(take()))

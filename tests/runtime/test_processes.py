@@ -125,9 +125,9 @@ def test_a_worker_that_can_no_longer_reconnect_ends_rather_than_idles(project):
     project.write(
         "hooks.py",
         """
-        from gateway.broker.link import Link
+        from gateway.amqp.connection import Connection
 
-        Link.connect = None
+        Connection.connect = None
 
         def deliver(message): ...
         """,

@@ -83,8 +83,8 @@ def test_one_branch_in_an_outage_leaves_the_other_flowing(
 
 
 def test_a_probe_url_must_answer_before_a_message_is_tried(project, target, to_target, numbered, state):
-    mended = []
-    target.answer(lambda call: 200 if mended else 503)
+    fixed = []
+    target.answer(lambda call: 200 if fixed else 503)
     breaker = {"failures": 2, "cooldown": "100ms", "probe": f"{target.url}/health"}
     project.route(
         "orders",
@@ -94,9 +94,9 @@ def test_a_probe_url_must_answer_before_a_message_is_tried(project, target, to_t
     numbered("orders", range(10))
     wait_until(lambda: sum(call.method == "GET" for call in target.calls) >= 3)
     assert [call.method for call in target.calls].count("POST") == 2
-    mended.append(len(target.calls))
+    fixed.append(len(target.calls))
     wait_until(
-        lambda: len({call.json["n"] for call in target.calls[mended[0] :] if call.method == "POST"}) == 10
+        lambda: len({call.json["n"] for call in target.calls[fixed[0] :] if call.method == "POST"}) == 10
     )
     assert state(gateway, "orders") == "consuming"
 

@@ -6,10 +6,10 @@ import pytest
 
 from gateway.clients import Clients
 from gateway.config import load_project
-from gateway.core.envelope import Envelope, pack, unpack
-from gateway.core.properties import write_properties
+from gateway.model.envelope import Envelope, pack, unpack
+from gateway.model.properties import write_properties
 from gateway.pipeline import compile_project
-from gateway.runtime.once import RepeatGuards
+from gateway.queues.once import RepeatGuards
 from gateway.store import Database, migrate
 from tests.support.rabbit import as_bytes
 

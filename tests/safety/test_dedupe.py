@@ -6,8 +6,8 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.core.envelope import Envelope
-from gateway.runtime.once.keys import body_digest
+from gateway.model.envelope import Envelope
+from gateway.queues.once.keys import body_digest
 from gateway.store import claims
 from tests.support import Reply, eventually
 

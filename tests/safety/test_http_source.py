@@ -10,11 +10,11 @@ import time
 import aiohttp
 import pytest
 
-from gateway.broker import Broker
+from gateway.amqp import Broker
+from gateway.components.sources.http import Listener
 from gateway.config import load_project, read_project
-from gateway.core import signing
-from gateway.core.errors import InvalidInput
-from gateway.runtime.ingress import Listener
+from gateway.util import signing
+from gateway.util.errors import InvalidInput
 from tests.support import eventually, free_port, wait_until
 from tests.support.project import Running
 

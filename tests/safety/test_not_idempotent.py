@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from gateway.core.retry import charge
-from gateway.runtime.once import made_no_call
+from gateway.model.retry import charge
+from gateway.queues.once import made_no_call
 from tests.support import Reply, eventually
 
 ID = "a" * 32

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import asyncpg
 import pytest
 
-from gateway.broker import Broker
+from gateway.amqp import Broker
+from gateway.components.sources import outbox
 from gateway.config import load_project
-from gateway.runtime import outbox
 from gateway.store import outbox as table
 from tests.support import eventually, wait_until
 

@@ -5,9 +5,9 @@ import time
 import pytest
 
 from gateway.config import ProjectInvalid, load_project
-from gateway.core import jsontext
-from gateway.core.envelope import Envelope
-from gateway.core.properties import write_properties
+from gateway.model import jsontext
+from gateway.model.envelope import Envelope
+from gateway.model.properties import write_properties
 from gateway.pipeline import compile_project
 from gateway.pipeline.testing.cases import Case
 from gateway.pipeline.testing.stubs import StubClients

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gateway.cli import app
-from gateway.core.errors import InvalidInput
+from gateway.util.errors import InvalidInput
 
 HTTP = {"url": "${ERP_URL}/orders", "idempotent": True}
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gateway.steps import hooks
+from gateway.components.hooks import calling as hooks
 from tests.support import eventually
 
 
@@ -132,5 +132,5 @@ def test_every_unusable_hook_is_reported(problems, offline_project):
     assert [(problem.file, problem.line) for problem in found][:2] == [("broken.py", 2), ("exits.py", 3)]
     assert len(found) == len(names)
     assert {"did you mean `add_tax`?", "rename json.py: an installed module has that name"} <= {
-        problem.mend for problem in found
+        problem.fix for problem in found
     }

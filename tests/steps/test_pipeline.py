@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from gateway.core.failures import Failed
-from gateway.core.message import Scope
-from gateway.core.outcome import DELIVERED
+from gateway.model.failures import Failed
+from gateway.model.message import Scope
+from gateway.model.outcome import DELIVERED
 from tests.support import eventually
 
 

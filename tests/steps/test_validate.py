@@ -130,7 +130,7 @@ def test_all_broken_schemas_are_reported_and_none_is_fetched(problems, offline_p
         ("schemas/d.json", 1),
         ("schemas/f.json", 1),
     ]
-    assert all(problem.mend for problem in found)
+    assert all(problem.fix for problem in found)
     assert target.calls == []
 
 

@@ -138,8 +138,8 @@ async def test_an_element_taken_for_a_single_one_never_turns_into_a_list(
     failure = await route(step, format="xml").failure(lines(2))
     assert failure.category == "transform"
     assert f"add `repeated: [order.{element}]`" in failure.error
-    mended = route(step, format="xml", repeated=["order.line", "order.tag"])
-    assert (await mended.run(lines(2))).failure is None
+    fixed = route(step, format="xml", repeated=["order.line", "order.tag"])
+    assert (await fixed.run(lines(2))).failure is None
 
 
 async def test_an_unexpected_repeat_chooses_no_other_branch(route):

@@ -5,8 +5,8 @@ import asyncpg
 import pytest
 from yarl import URL
 
-from gateway.core.errors import InvalidInput, StoreUnreachable
 from gateway.store import Database, GroupWriter, Lease, LeaseLost, identity, migrate
+from gateway.util.errors import InvalidInput, StoreUnreachable
 from tests.support import eventually, free_port
 
 
@@ -47,7 +47,7 @@ async def test_trouble_names_the_server_and_not_the_password():
         assert "hunter2" not in str(refused.value)
 
 
-async def test_a_silent_or_broken_socket_is_bounded_and_mended(database_url, proxy):
+async def test_a_silent_or_broken_socket_is_bounded_and_fix(database_url, proxy):
     between = proxy(database_url)
     database = Database(between.url, "x", size=1, timeout=60)
     assert await database.fetchval("SELECT 1") == 1

@@ -3,11 +3,11 @@
 import time
 
 from gateway.config.models.route import Route
-from gateway.core import jsontext
-from gateway.core.envelope import Envelope
-from gateway.core.failures import Category, Failure, Stage
-from gateway.core.properties import write_properties
-from gateway.core.retry import condemn
+from gateway.model import jsontext
+from gateway.model.envelope import Envelope
+from gateway.model.failures import Category, Failure, Stage
+from gateway.model.properties import write_properties
+from gateway.model.retry import condemn
 
 
 def route(name="orders", **keys):

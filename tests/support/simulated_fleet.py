@@ -5,16 +5,17 @@ from dataclasses import replace
 
 import msgspec
 
-from gateway.config.alerting import rules_of
+from gateway.alerting.measure import Depths
+from gateway.alerting.settings import rules_of
+from gateway.alerting.watch import Inputs, Watch
+from gateway.alerting.wording import alert
 from gateway.config.models.alerts import Alerts
-from gateway.core.alerting.incident import Incident
-from gateway.core.alerting.measure import Depths, Memory, Parked
-from gateway.core.alerting.terms import Listener, Profile
-from gateway.core.alerting.watch import Inputs, Watch
-from gateway.core.alerting.wording import alert
-from gateway.core.condition import BreakerCondition, RouteCondition, State, WorkerCondition
-from gateway.core.counts import Example, RouteCounts, Streak, WorkerReport, add
-from gateway.core.failures import Category, Stage
+from gateway.model.alerts import Listener, Profile
+from gateway.model.condition import BreakerCondition, RouteCondition, State, WorkerCondition
+from gateway.model.counts import Example, RouteCounts, Streak, WorkerReport, add
+from gateway.model.failures import Category, Stage
+from gateway.model.incident import Incident
+from gateway.model.readings import Memory, Parked
 
 START = 1_800_000_000.0
 CHANNELS = (Listener("team", "error"), Listener("all", "info"), Listener("boss", "error", escalation=True))

@@ -5,12 +5,12 @@ import time
 import pytest
 import uvloop
 
-from gateway.broker import Broker
+from gateway.amqp import Broker
 from gateway.clients import Clients
 from gateway.config import load_project
-from gateway.core.envelope import Envelope
-from gateway.core.outcome import DELIVERED
-from gateway.core.properties import write_properties
+from gateway.model.envelope import Envelope
+from gateway.model.outcome import DELIVERED
+from gateway.model.properties import write_properties
 from gateway.pipeline import compile_project
 from tests.support.rabbit import as_bytes
 

@@ -5,10 +5,10 @@ import gzip
 
 import pytest
 
-from gateway.broker import Broker
+from gateway.amqp import Broker
 from gateway.config import ProjectInvalid
-from gateway.core.envelope import pack, unpack
-from gateway.core.properties import read_headers
+from gateway.model.envelope import pack, unpack
+from gateway.model.properties import read_headers
 from tests.support import Reply
 
 
@@ -27,9 +27,9 @@ async def test_a_message_is_forwarded_as_it_came(route, rabbit, broker):
     anonymous = orders.message(message_id=None)
     assert await orders.verdict(anonymous) == "delivered"
 
-    inbox = await broker.inbox("out")
-    first = await inbox.fetch()
-    inbox.ack(first)
+    channel = await broker.consumer_channel("out")
+    first = await channel.fetch()
+    channel.ack(first)
     kept = read_headers(first.raw_properties)
     assert (first.body, kept["at"], kept["k" * 200]) == (b'{"n":  1.10}', 1700000000.123, b"\xff")
     assert not {"CC", "x-death"} & kept.keys()

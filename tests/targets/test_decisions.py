@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.components.targets import default_concurrency, may_act_twice, safe_to_repeat
 from gateway.config import ProjectInvalid, load_project
-from gateway.core import signing
-from gateway.core.classify import sqlstate_category, status_category, under_repeat_rule
-from gateway.core.envelope import Envelope
-from gateway.core.failures import NO_EFFECT, Failure, Stage
-from gateway.core.sqltext import Statement
-from gateway.targets import default_concurrency, may_act_twice, safe_to_repeat
+from gateway.model.classify import sqlstate_category, status_category, under_repeat_rule
+from gateway.model.envelope import Envelope
+from gateway.model.failures import NO_EFFECT, Failure, Stage
+from gateway.util import signing
+from gateway.util.sqltext import Statement
 
 
 @given(st.integers(100, 999))

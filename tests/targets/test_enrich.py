@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.steps import enrich
-from gateway.steps.cache import Cache
+from gateway.components.steps.enrich import step as enrich
+from gateway.components.steps.enrich.cache import Cache
 from tests.support import Reply, eventually
 
 

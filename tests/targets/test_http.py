@@ -8,7 +8,7 @@ from email.utils import formatdate
 
 import pytest
 
-from gateway.core import signing
+from gateway.util import signing
 from tests.support import Reply, eventually, free_port
 
 SOAP = '<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/"><s:Body>{}</s:Body></s:Envelope>'

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from gateway.core.envelope import pack, unpack
-from gateway.core.failures import Category, Failure, Stage
-from gateway.runtime.once import RepeatGuards
+from gateway.model.envelope import pack, unpack
+from gateway.model.failures import Category, Failure, Stage
+from gateway.queues.once import RepeatGuards
 from gateway.store import Database, migrate
 from tests.support import Reply
 

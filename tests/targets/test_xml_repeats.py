@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 FROM_XML = {"from": {"queue": "orders", "format": "xml"}}
-MEND = "add `repeated: [order.line]`"
+FIX = "add `repeated: [order.line]`"
 
 
 def order(number, lines):
@@ -23,7 +23,7 @@ async def test_it_fails_no_other_message_of_its_transaction(route, sql, database
     first, second, third = await asyncio.gather(*(orders.send(order(n, n % 2 + 1)) for n in (0, 1, 2)))
 
     assert (first.failure, third.failure) == (None, None)
-    assert MEND in second.failure.error
+    assert FIX in second.failure.error
     assert [row["id"] for row in sql("select id from sales order by id")] == [0, 2]
 
 
@@ -37,7 +37,7 @@ async def test_it_fails_no_other_lookup(route, database_url):
         {"amqp": {"queue": "out"}}, steps=[{"enrich": {"into": "row", "postgres": lookup}}], **FROM_XML
     )
     await orders.call(order(0, 1))
-    assert MEND in (await orders.send(order(1, 2))).failure.error
+    assert FIX in (await orders.send(order(1, 2))).failure.error
 
 
 @pytest.mark.parametrize(
@@ -63,14 +63,14 @@ async def test_it_fails_no_other_lookup(route, database_url):
         },
     ],
 )
-async def test_it_is_refused_with_its_mend_before_any_call(route, to):
+async def test_it_is_refused_with_its_fix_before_any_call(route, to):
     orders = route(to, **FROM_XML)
 
     async def no_call(call):
         raise AssertionError("a dry run would say that it is sent")
 
     failure = (await orders.pipeline.run(orders.message(order(1, 2)), no_call)).failure
-    assert MEND in failure.error
+    assert FIX in failure.error
     assert "secret" not in repr(failure)
 
 

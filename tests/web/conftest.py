@@ -7,7 +7,7 @@ import jsonschema_rs
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from gateway.core import jsontext
+from gateway.model import jsontext
 from tests.support import Reply, wait_until
 from tests.support.waiting import TIMEOUT
 

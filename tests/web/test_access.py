@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from gateway.config import ProjectInvalid, load_project
-from gateway.core.errors import InvalidInput
+from gateway.util.errors import InvalidInput
 from gateway.web import access
 from tests.support import wait_until
 from tests.web.sessions import csrf, session, sign_in

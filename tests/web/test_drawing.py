@@ -5,7 +5,7 @@ import time
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.core import jsontext
+from gateway.model import jsontext
 from gateway.views import iso
 from gateway.web.console.charts import chart
 from gateway.web.console.diff import changes

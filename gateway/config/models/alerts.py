@@ -16,7 +16,7 @@ from gateway.config.models.base import (
     Secret,
     loading,
 )
-from gateway.core.addresses import CONSOLE_URL
+from gateway.util.addresses import CONSOLE_URL
 
 Level = Literal["info", "warning", "error", "critical"]
 

@@ -1,6 +1,6 @@
 """What every model is made of: the base class, and the types of durations, sizes, rates, secrets and paths.
 
-A validator refuses with `Invalid(message, mend, key=...)`, which `check` shows at that key's line.
+A validator refuses with `Invalid(message, fix, key=...)`, which `check` shows at that key's line.
 """
 
 from collections.abc import Iterator
@@ -25,9 +25,9 @@ from pydantic import (
 
 from gateway.config.namespace import DEFAULT_NAMESPACE
 from gateway.config.units import parse_duration, parse_rate, parse_size
-from gateway.core.signing import signing_key
 from gateway.expressions.errors import Invalid
 from gateway.expressions.source import NOWHERE, Place, Text, place_of, plain
+from gateway.util.signing import signing_key
 
 __all__ = [
     "Data",

@@ -68,6 +68,6 @@ class Enrich(Model):
     def _makes_sense(self) -> Self:
         check_new_name(self.into, "into")
         if self.stale and self.cache and self.stale <= self.cache:
-            mend = "both count from the lookup, so make `stale` the longer"
-            raise Invalid("`stale` ends before `cache` does, and would never apply", mend, key="stale")
+            fix = "both count from the lookup, so make `stale` the longer"
+            raise Invalid("`stale` ends before `cache` does, and would never apply", fix, key="stale")
         return self

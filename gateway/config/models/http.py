@@ -19,8 +19,8 @@ from gateway.config.models.base import (
     Size,
     loading,
 )
-from gateway.core.signing import signing_key
 from gateway.expressions import Template, UrlTemplate
+from gateway.util.signing import signing_key
 
 Method = Annotated[
     Literal["GET", "POST", "PUT", "PATCH", "DELETE"], BeforeValidator(lambda name: str(name).upper())
@@ -116,8 +116,8 @@ class Tls(Model):
             if self.cert:
                 self._context.load_cert_chain(self.cert, self.key, password)
         except OSError:
-            mend = "give a certificate and its own key in PEM format, and `key_password` if that is encrypted"
-            raise Invalid("the client certificate cannot be loaded", mend, key="cert") from None
+            fix = "give a certificate and its own key in PEM format, and `key_password` if that is encrypted"
+            raise Invalid("the client certificate cannot be loaded", fix, key="cert") from None
         return self
 
 

@@ -18,7 +18,7 @@ from gateway.config.models.base import (
     SigningSecret,
     Size,
 )
-from gateway.core.addresses import read_address
+from gateway.util.addresses import read_address
 
 _CREDENTIAL = re.compile(r"authorization|cookie|token|secret|password|signature|api-?key")
 
@@ -179,12 +179,18 @@ class Source(Model):
         ):
             yield Invalid("one of `queue`, `outbox`, `http` is needed", "add one, such as `queue: orders`")
 
+    @property
+    def bindings(self) -> list[tuple[str, str]]:
+        return [(binding.exchange, key) for binding in self.bind for key in binding.keys]
+
     def completed(self, namespace: str, route: str) -> "Source":
         """With the defaults that depend on the route's name."""
         http = self.http and self.http.model_copy(update={"path": self.http.path or f"/{route}"})
-        return self.model_copy(update={"queue": self.queue or inlet(namespace, route), "http": http})
+        return self.model_copy(
+            update={"queue": self.queue or source_exchange(namespace, route), "http": http}
+        )
 
 
-def inlet(namespace: str, route: str) -> str:
+def source_exchange(namespace: str, route: str) -> str:
     """The exchange through which an outbox or HTTP source feeds its queue, and that queue's default name."""
     return f"{namespace}.{route}.in"

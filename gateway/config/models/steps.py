@@ -49,8 +49,8 @@ def _template_file(name: object, info: ValidationInfo) -> object:
     try:
         text = (loading(info).root / name).read_text(encoding="utf-8-sig")
     except OSError as error:
-        mend = "give a path relative to the project's folder"
-        raise Invalid(f"{name} cannot be read: {error.strerror}", mend) from None
+        fix = "give a path relative to the project's folder"
+        raise Invalid(f"{name} cannot be read: {error.strerror}", fix) from None
     except UnicodeError:
         raise Invalid(f"{name} is not UTF-8 text", "save it with the encoding UTF-8") from None
     if variable := re.search(r"\$\{(file:|[A-Z_][A-Z0-9_]*(\}|:-))", text):

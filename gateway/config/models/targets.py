@@ -9,9 +9,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from gateway.config.models.base import DatabaseUrl, Invalid, Model, Name, PositiveDuration, one_line
 from gateway.config.models.http import BodyFormat, Headers, HttpCall, Method, Sign
-from gateway.core.classify import Idempotent
-from gateway.core.sqltext import Statement
 from gateway.expressions import Expression, Mapping, Template, UrlTemplate
+from gateway.model.classify import Idempotent
+from gateway.util.sqltext import Statement
 
 _IDEMPOTENT = "Whether a repeat is safe: `true`, `by_key` (the target honours `Idempotency-Key`) or `false`."
 _FORMAT = "How the body is written. By default: the original bytes, or JSON once a step has changed it."
@@ -61,8 +61,8 @@ class HttpTarget(HttpCall):
     @model_validator(mode="after")
     def _has_doubts_to_settle(self) -> Self:
         if self.verify and self.idempotent is True:
-            mend = "remove it, or write `idempotent: false`"
-            raise Invalid("`verify` is never asked when a repeat is safe", mend, key="verify")
+            fix = "remove it, or write `idempotent: false`"
+            raise Invalid("`verify` is never asked when a repeat is safe", fix, key="verify")
         return self
 
 
@@ -191,8 +191,8 @@ class Reply(Model):
     @model_validator(mode="after")
     def _known_before_the_call(self) -> Self:
         if self.amqp and "response" in self.amqp.names_read:
-            mend = "use the message's own fields; the response is the reply's body"
+            fix = "use the message's own fields; the response is the reply's body"
             raise Invalid(
-                "a reply is addressed before the call, so it cannot read `response`", mend, key="amqp"
+                "a reply is addressed before the call, so it cannot read `response`", fix, key="amqp"
             )
         return self

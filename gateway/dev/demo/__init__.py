@@ -13,13 +13,13 @@ from rich.console import Console
 from ruamel.yaml import YAML
 from yarl import URL
 
-from gateway.core.errors import Unreachable
 from gateway.dev.demo.erp import Erp
 from gateway.dev.demo.shop import Shop
 from gateway.dev.demo.story import Story
 from gateway.dev.process import run_tool
 from gateway.dev.services import scratch_folder, until_interrupted
 from gateway.dev.session import GATEWAY, open_session
+from gateway.util.errors import Unreachable
 
 _INTERRUPTED = 130
 

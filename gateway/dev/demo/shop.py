@@ -6,9 +6,9 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from gateway.broker import Broker
-from gateway.core.errors import BrokerUnreachable
-from gateway.core.properties import write_properties
+from gateway.amqp import Broker
+from gateway.model.properties import write_properties
+from gateway.util.errors import BrokerUnreachable
 
 Order = dict[str, Any]
 

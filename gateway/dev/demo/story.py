@@ -11,10 +11,10 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from gateway.core.errors import GatewayError
 from gateway.dev.demo.erp import NEW_PRODUCT, Erp
 from gateway.dev.demo.shop import Shop
 from gateway.dev.session import GATEWAY, Session
+from gateway.util.errors import GatewayError
 
 _PATIENCE = 120
 _OUTAGE = 3
@@ -71,7 +71,7 @@ class Story:
         )
 
     def bad_orders(self, number: str) -> None:
-        self.heading(f"{number} What no retry can mend is parked, with its cause")
+        self.heading(f"{number} What no retry can fix is parked, with its cause")
         unknown = self.shop.orders(12, sku=NEW_PRODUCT)
         invalid = [self.shop.order(qty=-1) for _ in range(2)]
         self.say(f"{len(unknown)} orders name a product that the ERP does not know yet,")
@@ -81,7 +81,7 @@ class Story:
         self.show("parked", "groups")
 
     def recovery(self, number: str) -> None:
-        self.heading(f"{number} The ERP is mended, and its orders are replayed")
+        self.heading(f"{number} The ERP is fixed, and its orders are replayed")
         self.erp.knows_new_product = True
         self.say(f"Somebody adds {NEW_PRODUCT} to the ERP's catalogue.")
         before = len(self.erp.booked)

@@ -2,18 +2,18 @@
 
 from collections.abc import AsyncIterator
 
-from gateway.broker import Broker, Refused
+from gateway.amqp import Broker, Refused
 from gateway.config import Project
-from gateway.core.errors import BrokerUnreachable, StoreUnreachable
+from gateway.engine.namespace import owns_namespace
 from gateway.operations.doctor.broker import GRANT, check_broker
 from gateway.operations.doctor.certificates import check_certificates
 from gateway.operations.doctor.databases import check_route_databases, check_store
 from gateway.operations.doctor.findings import Finding, not_let_in
-from gateway.runtime.ownership import owns_namespace
 from gateway.store import Database
 from gateway.store.migrate import pending
 from gateway.store.routes import known_routes
 from gateway.store.workers import live_workers
+from gateway.util.errors import BrokerUnreachable, StoreUnreachable
 
 
 async def examine(project: Project, broker: Broker, database: Database, now: float) -> list[Finding]:
@@ -29,7 +29,7 @@ async def examine(project: Project, broker: Broker, database: Database, now: flo
         except StoreUnreachable as error:
             findings.append(not_let_in("PostgreSQL", error, "GATEWAY_DATABASE_URL"))
         except Refused as error:
-            if not any(finding.mend.startswith(GRANT) for finding in findings):
+            if not any(finding.fix.startswith(GRANT) for finding in findings):
                 findings.append(Finding("problem", "RabbitMQ", str(error), GRANT))
         else:
             return True
@@ -51,9 +51,9 @@ async def examine(project: Project, broker: Broker, database: Database, now: flo
 
 async def _check_namespace(project: Project, broker: Broker, database: Database) -> AsyncIterator[Finding]:
     if await owns_namespace(broker, database) is False:
-        mend = "set another `namespace`, or for a replaced database run `gateway migrate --take-over`"
+        fix = "set another `namespace`, or for a replaced database run `gateway migrate --take-over`"
         yield Finding(
-            "problem", "project", f"the namespace `{database.namespace}` belongs to another database", mend
+            "problem", "project", f"the namespace `{database.namespace}` belongs to another database", fix
         )
     if await pending(database):
         return

@@ -3,15 +3,15 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 
-from gateway.broker import BLOCKED, Broker, Refused
+from gateway.amqp import BLOCKED, Broker, Refused
+from gateway.amqp.queue_warnings import QueueWarning, queue_warnings
 from gateway.config import Project
 from gateway.config.models.route import Route
 from gateway.config.models.targets import AmqpTarget
-from gateway.core.errors import BrokerUnreachable
-from gateway.core.failures import Category, Failure
-from gateway.core.hazards import Hazard, hazards
-from gateway.core.properties import write_properties
+from gateway.model.failures import Category, Failure
+from gateway.model.properties import write_properties
 from gateway.operations.doctor.findings import Finding, not_let_in
+from gateway.util.errors import BrokerUnreachable
 
 GRANT = "grant it with `rabbitmqctl set_permissions`"
 _OLDEST = (3, 13)
@@ -42,7 +42,7 @@ async def _nodes(broker: Broker) -> AsyncIterator[Finding]:
                 pass
         except BrokerUnreachable as error:
             found = not_let_in(_SUBJECT, error, "GATEWAY_AMQP_URL")
-            yield Finding("warning", _SUBJECT, found.text, found.mend)
+            yield Finding("warning", _SUBJECT, found.text, found.fix)
 
 
 def _amqp_targets(route: Route) -> Iterator[AmqpTarget]:
@@ -87,25 +87,25 @@ async def _permissions(project: Project, broker: Broker) -> AsyncIterator[Findin
     if failure and failure.category is Category.AUTH:
         lacking["write"].append("amq.default")
     if broker.problem == BLOCKED:
-        mend = "free memory or disk space on the node that `rabbitmq-diagnostics alarms` names"
-        yield Finding("problem", _SUBJECT, BLOCKED, mend)
+        fix = "free memory or disk space on the node that `rabbitmq-diagnostics alarms` names"
+        yield Finding("problem", _SUBJECT, BLOCKED, fix)
     ours = f"{broker.names.namespace}."
     for right, names in lacking.items():
         if names:
-            mend = GRANT
+            fix = GRANT
             if any(name.startswith(ours) for name in names):
-                mend += f", with `^{broker.names.namespace}\\.` for all of the gateway's own names"
+                fix += f", with `^{broker.names.namespace}\\.` for all of the gateway's own names"
             listed = ", ".join(f"`{name}`" for name in names)
-            yield Finding("problem", _SUBJECT, f"the user lacks `{right}` on {listed}", mend)
+            yield Finding("problem", _SUBJECT, f"the user lacks `{right}` on {listed}", fix)
     if not any(lacking.values()):
         yield Finding("ok", _SUBJECT, "the user has the permissions that the routes need")
 
 
-async def source_hazards(broker: Broker, queue: str) -> list[Hazard] | None:
+async def source_warnings(broker: Broker, queue: str) -> list[QueueWarning] | None:
     """None if the queue is missing, or the broker does not let us see its settings."""
     if (arguments := await broker.probes.arguments(queue)) is None:
         return None
-    return hazards(queue, arguments, broker.major_version, broker.names.parking)
+    return queue_warnings(queue, arguments, broker.major_version, broker.names.parking)
 
 
 async def _source(route: Route, broker: Broker) -> AsyncIterator[Finding]:
@@ -118,17 +118,17 @@ async def _source(route: Route, broker: Broker) -> AsyncIterator[Finding]:
         return
     if depth is None:
         yield Finding("ok", subject, f"queue `{queue}` does not exist yet; `gateway run` declares it")
-    elif (found := await source_hazards(broker, queue)) is None:
-        mend = (
+    elif (found := await source_warnings(broker, queue)) is None:
+        fix = (
             "grant `configure` on it, or see its TTL and limits "
             "with `rabbitmqctl list_queues name arguments effective_policy_definition`"
         )
-        yield Finding("warning", subject, f"the user may not see the settings of queue `{queue}`", mend)
+        yield Finding("warning", subject, f"the user may not see the settings of queue `{queue}`", fix)
     elif not found:
         yield Finding("ok", subject, f"queue `{queue}` is declared with nothing that drops a message")
     else:
-        for hazard in found:
-            yield Finding("warning", subject, *hazard)
+        for warning in found:
+            yield Finding("warning", subject, *warning)
 
 
 async def _targets(route: Route, project: Project, broker: Broker) -> AsyncIterator[Finding]:
@@ -136,11 +136,11 @@ async def _targets(route: Route, project: Project, broker: Broker) -> AsyncItera
     # `gateway run` declares what some route reads from.
     queues = {other.from_.queue for other in project.routes.values()}
     exchanges = {binding.exchange for other in project.routes.values() for binding in other.from_.bind}
-    mend = "declare it, or correct its name in the route"
+    fix = "declare it, or correct its name in the route"
     for target in _amqp_targets(route):
         queue = target.fixed_queue
         if queue and queue not in queues and await topology.lacks_queue(queue):
-            yield Finding("problem", subject, f"its target queue `{queue}` does not exist", mend)
+            yield Finding("problem", subject, f"its target queue `{queue}` does not exist", fix)
         exchange = target.exchange
         if exchange and exchange not in exchanges and await topology.lacks_exchange(exchange):
-            yield Finding("problem", subject, f"its target exchange `{exchange}` does not exist", mend)
+            yield Finding("problem", subject, f"its target exchange `{exchange}` does not exist", fix)

@@ -47,12 +47,12 @@ async def check_certificates(
             yield _judge(f"that of {service} at {address}", expires_at - now, "renew it on the server")
 
 
-def _judge(name: str, left: float, mend: str) -> Finding:
+def _judge(name: str, left: float, fix: str) -> Finding:
     days = int(left // 86400)
     if left < 0:
-        return Finding("problem", "certificate", f"{name} has expired", mend)
+        return Finding("problem", "certificate", f"{name} has expired", fix)
     if days < _WARNING_DAYS:
-        return Finding("warning", "certificate", f"{name} expires in {days} days", mend)
+        return Finding("warning", "certificate", f"{name} expires in {days} days", fix)
     return Finding("ok", "certificate", f"{name} is valid for {days} more days")
 
 

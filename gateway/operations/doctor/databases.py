@@ -6,11 +6,11 @@ from pydantic import SecretStr
 
 from gateway.config import Project, read_project
 from gateway.config.models.route import Route
-from gateway.core.errors import InvalidInput, StoreUnreachable
 from gateway.operations.doctor.findings import Finding, not_let_in
 from gateway.store import Database
 from gateway.store.migrate import pending
 from gateway.store.outbox import quoted
+from gateway.util.errors import InvalidInput, StoreUnreachable
 
 _OLDEST = 15
 
@@ -43,8 +43,8 @@ WHERE relname = $2 AND (nspname = $1 OR ($1 = '' AND pg_table_is_visible(pg_clas
 
 
 async def check_store(database: Database) -> AsyncIterator[Finding]:
-    def problem(text: str, mend: str) -> Finding:
-        return Finding("problem", "PostgreSQL", text, mend)
+    def problem(text: str, fix: str) -> Finding:
+        return Finding("problem", "PostgreSQL", text, fix)
 
     [server] = await database.fetch(_SERVER, database.namespace)
     schema, role, version = database.schema, server["role"], server["version"].split()[0]
@@ -112,21 +112,21 @@ async def _check_at(url: SecretStr, route: Route, outbox: str | None) -> Finding
         finally:
             await database.close()
     except InvalidInput:
-        mend = "write postgresql://user:password@host:5432/database, with the password percent-encoded"
-        return Finding("problem", subject, "the `url` of its database cannot be used", mend)
+        fix = "write postgresql://user:password@host:5432/database, with the password percent-encoded"
+        return Finding("problem", subject, "the `url` of its database cannot be used", fix)
     except StoreUnreachable as error:
         found = not_let_in(subject, error, "the route's `url`")
-        return Finding("problem", subject, found.text, found.mend)
+        return Finding("problem", subject, found.text, found.fix)
     return Finding("ok", subject, f"its database at {database.address} lets it in")
 
 
 async def _check_outbox(database: Database, subject: str, table: str) -> Finding:
     schema, _, name = table.rpartition(".")
     if (found := await database.fetchrow(_OUTBOX, schema, name)) is None:
-        mend = f"run what `gateway outbox ddl --table {table}` prints"
-        return Finding("problem", subject, f"its outbox table `{table}` does not exist", mend)
+        fix = f"run what `gateway outbox ddl --table {table}` prints"
+        return Finding("problem", subject, f"its outbox table `{table}` does not exist", fix)
     if not found["allowed"]:
-        mend = f"GRANT SELECT, DELETE ON {quoted(table)} TO {found['role']}"
-        mend += f'; GRANT USAGE ON SCHEMA "{schema}" TO {found["role"]}' if schema else ""
-        return Finding("problem", subject, f"the role may not empty its outbox table `{table}`", mend)
+        fix = f"GRANT SELECT, DELETE ON {quoted(table)} TO {found['role']}"
+        fix += f'; GRANT USAGE ON SCHEMA "{schema}" TO {found["role"]}' if schema else ""
+        return Finding("problem", subject, f"the role may not empty its outbox table `{table}`", fix)
     return Finding("ok", subject, f"the role may empty its outbox table `{table}`")

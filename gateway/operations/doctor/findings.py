@@ -1,4 +1,4 @@
-"""What the doctor reports, and the mend for each way in which a service does not let us in."""
+"""What the doctor reports, and the fix for each way in which a service does not let us in."""
 
 import re
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ class Finding:
     level: Level
     subject: str
     text: str
-    mend: str = ""
+    fix: str = ""
 
 
 # By the words of the driver or the server; the first match wins.
-_MENDS = [
+_FIXES = [
     ("certificate has expired", "renew the server's certificate"),
     ("mismatch", "in {url}, name the server as its certificate does"),
     ("certificate verify failed", "in {url}, name the CA that signed the server's certificate"),
@@ -38,5 +38,5 @@ _MENDS = [
 def not_let_in(subject: str, error: Exception, url: str) -> Finding:
     """`url` says where the service's URL is set."""
     usual = "see that the server is running, and that {url} has its host, port and scheme"
-    mend = next((mend for words, mend in _MENDS if re.search(words, str(error), re.I)), usual)
-    return Finding("unreachable", subject, str(error), mend.format(url=url))
+    fix = next((fix for words, fix in _FIXES if re.search(words, str(error), re.I)), usual)
+    return Finding("unreachable", subject, str(error), fix.format(url=url))

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from gateway.config.models.base import Data, Duration, Invalid, Model, Name, OneOrMany
-from gateway.core.failures import Category, Stage
-from gateway.core.properties import NAMES
-from gateway.core.spelling import nearest
+from gateway.model.failures import Category, Stage
+from gateway.model.properties import NAMES
+from gateway.util.spelling import nearest
 
 _NUMBERS = ("delivery_mode", "priority", "timestamp")
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs
 
-from gateway.core import jsontext
+from gateway.components.formats.xml.reading import XmlError, parse_xml, read_tree
+from gateway.model import jsontext
 from gateway.pipeline.testing.cases import Expect, Request
 from gateway.pipeline.testing.stubs import Sent, body_of
-from gateway.steps.xml import XmlError, parse_xml, read_tree
 
 _OF_A_FAILURE = {"category", "stage", "code", "reason", "fields"}
 

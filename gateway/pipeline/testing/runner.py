@@ -9,18 +9,18 @@ from typing import Any
 from gateway.config import Problem, Project, ProjectInvalid, load_project
 from gateway.config.files import project_root, yaml_files
 from gateway.config.reading import Reader
-from gateway.core import retry
-from gateway.core.envelope import Envelope
-from gateway.core.errors import InvalidInput
-from gateway.core.failures import Failed, Failure
-from gateway.core.outcome import Call, Outcome, Result, failed
-from gateway.core.properties import seconds, write_properties
-from gateway.core.spelling import nearest
+from gateway.model import retry
+from gateway.model.envelope import Envelope
+from gateway.model.failures import Failed, Failure
+from gateway.model.outcome import Call, Outcome, Result, failed
+from gateway.model.properties import seconds, write_properties
 from gateway.pipeline import compile_project
 from gateway.pipeline.doubts import Doubts
 from gateway.pipeline.testing.cases import Case, CaseFile
 from gateway.pipeline.testing.compare import Difference, compare
 from gateway.pipeline.testing.stubs import StubClients, amqp_value, body_of
+from gateway.util.errors import InvalidInput
+from gateway.util.spelling import nearest
 
 
 @dataclass(frozen=True)
@@ -89,14 +89,14 @@ async def run_cases(
 
 def _unknown_names(file: CaseFile, project: Project) -> Iterator[Problem]:
     if (route := project.routes.get(file.route)) is None:
-        mend = nearest(file.route, project.routes, "routes")
-        yield Problem.at(file.place_of("route"), f"there is no route `{file.route}`", mend)
+        fix = nearest(file.route, project.routes, "routes")
+        yield Problem.at(file.place_of("route"), f"there is no route `{file.route}`", fix)
         return
     known = route.lookup_names
     for case in file.cases:
         for name in {*case.lookups, *case.expect.lookups}.difference(known):
-            mend = nearest(name, known, "lookups") if known else "remove it"
-            yield Problem.at(case.place_of("lookups"), f"the route has no `enrich` into `{name}`", mend)
+            fix = nearest(name, known, "lookups") if known else "remove it"
+            yield Problem.at(case.place_of("lookups"), f"the route has no `enrich` into `{name}`", fix)
 
 
 class _Run:

@@ -19,11 +19,11 @@ from gateway.clients.calls import (
     wrong_count,
 )
 from gateway.config import Problem, ProjectInvalid
-from gateway.core import jsontext
-from gateway.core.failures import Category, Failure, Stage
-from gateway.core.properties import read_headers, read_properties
-from gateway.core.sqltext import Statement
+from gateway.model import jsontext
+from gateway.model.failures import Category, Failure, Stage
+from gateway.model.properties import read_headers, read_properties
 from gateway.pipeline.testing.cases import Case, Response, WithBody
+from gateway.util.sqltext import Statement
 
 Sent = dict[str, Any]
 _TOKEN = b'{"access_token": "test-token", "token_type": "Bearer"}'
@@ -35,8 +35,8 @@ def body_of(given: WithBody, root: Path) -> bytes:
         try:
             return (root / given.file).read_bytes()
         except OSError as error:
-            message, mend = f"{given.file} cannot be read: {error.strerror}", "give a path within the project"
-            raise ProjectInvalid([Problem.at(given.place_of("file"), message, mend)]) from None
+            message, fix = f"{given.file} cannot be read: {error.strerror}", "give a path within the project"
+            raise ProjectInvalid([Problem.at(given.place_of("file"), message, fix)]) from None
     if isinstance(given.body, str):
         return given.body.encode()
     return jsontext.dumps(given.body) if "body" in given.model_fields_set else b""

@@ -4,7 +4,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from gateway.core import jsontext
+from gateway.model import jsontext
 from gateway.operations.paging import Page
 from gateway.views import Json
 

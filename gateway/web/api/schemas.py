@@ -5,8 +5,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from gateway.core.alerting.terms import Kind, Level
-from gateway.core.failures import Category, Stage
+from gateway.model.alerts import Kind, Level
+from gateway.model.failures import Category, Stage
 
 T = TypeVar("T")
 

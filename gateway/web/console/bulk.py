@@ -6,10 +6,10 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from gateway.core.errors import InvalidInput
 from gateway.operations import closing, dryrun, filters, jobs, parked
 from gateway.operations.filters import Chosen
 from gateway.operations.wording import counted
+from gateway.util.errors import InvalidInput
 from gateway.web.console.pages import filter_values, form_of, go_to, page
 from gateway.web.inputs import Closing, DryRun, Filters, Input, Replay
 from gateway.web.user import Operator, User, status_of

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
-from gateway.core import jsontext
-from gateway.core.masking import MASK, local_name
+from gateway.model import jsontext
+from gateway.model.masking import MASK, local_name
 from gateway.views import Json, bodies
 
 MOST_LINES = 1500

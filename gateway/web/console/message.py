@@ -5,8 +5,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from gateway.core.errors import Conflict, InvalidInput
 from gateway.operations import edits, parked
+from gateway.util.errors import Conflict, InvalidInput
 from gateway.views import Json
 from gateway.views.editing import editable_text
 from gateway.views.off_loop import off_loop

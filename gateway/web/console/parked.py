@@ -6,9 +6,9 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from gateway.core.errors import InvalidInput
-from gateway.core.failures import Category
+from gateway.model.failures import Category
 from gateway.operations import audit_trail, filters, find, parked
+from gateway.util.errors import InvalidInput
 from gateway.web import downloads
 from gateway.web.console.pages import filter_values, form_of, page
 from gateway.web.inputs import AuditQuery, Export, Filters

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from gateway.core.alerting.terms import rank
+from gateway.model.alerts import rank
 from gateway.operations import filters, incidents, parked, pausing, status
 from gateway.operations.wording import resumed
 from gateway.web.console.pages import form_of, go_to, page

@@ -4,8 +4,8 @@ import time
 
 from fastapi import APIRouter, Request, Response
 
-from gateway.core.errors import StoreUnreachable
 from gateway.operations.audit_trail import record_sign_out
+from gateway.util.errors import StoreUnreachable
 from gateway.web import access
 from gateway.web.console.pages import form_of, go_to, login_page
 from gateway.web.user import Anyone, cookie_name

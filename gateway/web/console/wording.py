@@ -8,8 +8,8 @@ from urllib.parse import urlencode
 
 from markupsafe import Markup, escape
 
-from gateway.core.alerting.terms import duration
-from gateway.core.failures import Category
+from gateway.model.alerts import duration
+from gateway.model.failures import Category
 
 NOTHING = "–"
 _TONES = {
@@ -28,7 +28,7 @@ _NEXT_STEPS = {
 
 
 def next_step(category: str) -> str:
-    """The button that begins what `core.advice` recommends."""
+    """The button that begins what `model.advice` recommends."""
     return next((step for step, categories in _NEXT_STEPS.items() if category in categories), "replay")
 
 

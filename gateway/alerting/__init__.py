@@ -1,0 +1,1 @@
+"""Incidents: measuring, deciding, and telling people."""

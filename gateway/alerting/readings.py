@@ -1,0 +1,62 @@
+"""Reads all that is known of the routes at this moment. The alerting job and `status` both start here."""
+
+import asyncio
+import time
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
+
+from gateway.alerting.measure import Depths
+from gateway.alerting.watch import Inputs
+from gateway.store import Database
+from gateway.store.ordered import Fill, fill_by_route
+from gateway.store.pauses import read_pauses
+from gateway.store.watch import read_parked
+from gateway.store.workers import heartbeats
+from gateway.util.errors import GatewayError
+
+if TYPE_CHECKING:
+    from gateway.amqp import Broker
+
+_BROKER_TIMEOUT = 3.0
+
+
+async def read_inputs(
+    database: Database, broker: "Broker | None", source_queues: Mapping[str, str], ordered: Collection[str]
+) -> Inputs:
+    """Depths are left out while RabbitMQ does not answer."""
+    pauses = await read_pauses(database)
+    # Reports first: a message that ends between the two readings is then missed, not counted twice.
+    beats = await heartbeats(database)
+    parked = await read_parked(database)
+    fills = await fill_by_route(database) if ordered else {}
+    depths = {}
+    if broker and (found := await _depths(broker, source_queues)):
+        for route, queue in source_queues.items():
+            ours = (found[broker.names.retry(route)] or 0) + (found[broker.names.suspect(route)] or 0)
+            depths[route] = Depths(found[queue] or 0, ours)
+            if route in ordered:
+                fill = fills.get(route, Fill())
+                depths[route] = Depths(found[queue] or 0, ours, fill.waiting, fill.behind_held)
+    return Inputs(
+        now=time.time(),
+        living=[beat.report for beat in beats if beat.alive],
+        gone=[beat.report for beat in beats if not beat.alive],
+        depths=depths,
+        parked=parked,
+        pauses={route: pause.describe() for route, pause in pauses.items()},
+        mass_failures={route for route, pause in pauses.items() if pause.automatic},
+    )
+
+
+async def _depths(broker: "Broker", source_queues: Mapping[str, str]) -> dict[str, int | None] | None:
+    names = broker.names
+    queues = [
+        name
+        for route, queue in source_queues.items()
+        for name in (queue, names.retry(route), names.suspect(route))
+    ]
+    try:
+        async with asyncio.timeout(_BROKER_TIMEOUT):
+            return await broker.topology.depths(queues)
+    except (GatewayError, TimeoutError):
+        return None

@@ -1,0 +1,119 @@
+"""Changes to pamqp and aiormq, made once on import. They tie us to the versions in pyproject.toml.
+
+pamqp refuses some legal frames, and aiormq then closes the connection, at each redelivery. So a
+content header is kept as bytes and never decoded here, and short strings may hold any bytes.
+"""
+
+import asyncio
+import re
+import struct
+from collections.abc import AsyncIterator
+from functools import cached_property
+
+import aiormq
+from aiormq.connection import FrameReceiver, ReceivedFrame
+from pamqp import commands, constants, decode, encode, frame
+from pamqp.body import ContentBody
+from pamqp.header import ContentHeader
+
+from gateway.model.properties import short_text
+
+_FRAME_HEAD = struct.Struct(">BHI")
+_FIXED = struct.Struct(">HHQ")  # of a content header: class, weight, body size
+_DELIVERY = struct.Struct(">Q?B")  # delivery tag, redelivered, length of the exchange's name
+_DELIVER = commands.Basic.Deliver.index.to_bytes(4)
+_END = constants.FRAME_END_CHAR
+_CHUNK = 2**16
+
+
+class RawHeader(ContentHeader):
+    def __init__(self, body_size: int, raw_properties: bytes) -> None:
+        self.body_size = body_size
+        self.raw_properties = raw_properties
+
+    def marshal(self) -> bytes:
+        return _FIXED.pack(commands.Basic.frame_id, 0, self.body_size) + self.raw_properties
+
+    @cached_property
+    def properties(self) -> commands.Basic.Properties:  # type: ignore[override]
+        """For other users of aio-pika in this process, such as a hook."""
+        header = ContentHeader()
+        header.unmarshal(self.marshal())
+        return header.properties
+
+
+def _read_short_text(value: bytes) -> tuple[int, str]:
+    end = value[0] + 1
+    return end, value[1:end].decode("utf-8", "surrogateescape")
+
+
+def _read_deliver(payload: bytes) -> commands.Basic.Deliver:
+    """pamqp's general decoder would take a tenth of a plain route's time."""
+    method = commands.Basic.Deliver.__new__(commands.Basic.Deliver)
+    tag_at = 5 + payload[4]
+    method.delivery_tag, method.redelivered, exchange_size = _DELIVERY.unpack_from(payload, tag_at)
+    key_at = tag_at + _DELIVERY.size + exchange_size
+    method.consumer_tag = payload[5:tag_at].decode("utf-8", "surrogateescape")
+    method.exchange = payload[key_at - exchange_size : key_at].decode("utf-8", "surrogateescape")
+    method.routing_key = payload[key_at + 1 :].decode("utf-8", "surrogateescape")
+    return method
+
+
+async def _frames(self: FrameReceiver) -> AsyncIterator[ReceivedFrame]:
+    """aiormq's own takes a lock, a buffer and three reads for each frame, and a message is three frames."""
+    data, at = b"", 0
+    while True:
+        start = end = at + _FRAME_HEAD.size
+        if start <= len(data):
+            kind, channel, size = _FRAME_HEAD.unpack_from(data, at)
+            end += size
+        if end >= len(data):
+            data, at = data[at:] + await _read(self.reader, end + 1 - len(data)), 0
+            continue
+        if kind == constants.FRAME_BODY:
+            yield size, channel, ContentBody(data[start:end])
+        elif kind == constants.FRAME_HEADER:
+            _, _, body_size = _FIXED.unpack_from(data, start)
+            yield size, channel, RawHeader(body_size, data[start + _FIXED.size : end])
+        elif data.startswith(_DELIVER, start):
+            yield size, channel, _read_deliver(data[start:end])
+        else:
+            yield frame.unmarshal(data[at : end + 1])
+        at = end + 1
+
+
+async def _read(reader: asyncio.StreamReader, missing: int) -> bytes:
+    """What has arrived; or, for the rest of a large frame, all of that."""
+    try:
+        more = await (reader.readexactly(missing) if missing > _CHUNK else reader.read(_CHUNK))
+    except (asyncio.IncompleteReadError, OSError):
+        more = b""
+    if not more:
+        raise aiormq.AMQPConnectionError("the connection was lost")
+    return more
+
+
+def content_frames(channel: int, raw_properties: bytes, body: bytes, most: int) -> list[bytes]:
+    """What follows a `Basic.Publish`, in pieces to be joined. A body frame holds `most` bytes."""
+    head = _FRAME_HEAD.pack(constants.FRAME_HEADER, channel, _FIXED.size + len(raw_properties))
+    pieces = [head, _FIXED.pack(commands.Basic.frame_id, 0, len(body)), raw_properties, _END]
+    for at in range(0, len(body), most):
+        part = body[at : at + most]
+        pieces += _FRAME_HEAD.pack(constants.FRAME_BODY, channel, len(part)), part, _END
+    return pieces
+
+
+FrameReceiver.__aiter__ = _frames  # type: ignore[assignment,method-assign]
+decode.METHODS["shortstr"] = _read_short_text
+encode.METHODS["shortstr"] = short_text
+# RabbitMQ takes any name, accents included.
+constants.DOMAIN_REGEX.update(dict.fromkeys(constants.DOMAIN_REGEX, re.compile(".*", re.DOTALL)))
+
+# Our windows bound what is written, so acks and publishes need not wait for room in the write queue.
+aiormq.Connection.FRAME_BUFFER_SIZE = 0
+# A silent broker is given up after one and a half heartbeat periods, not three.
+aiormq.Connection.HEARTBEAT_GRACE_MULTIPLIER = 1.5  # type: ignore[assignment]
+
+
+def is_blocked(connection: aiormq.abc.AbstractConnection) -> bool:
+    return not connection._Connection__connection_unblocked.is_set()  # type: ignore[attr-defined]

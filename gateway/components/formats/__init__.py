@@ -1,0 +1,1 @@
+"""How a body is read and written."""

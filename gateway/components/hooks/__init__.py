@@ -1,0 +1,1 @@
+"""Loads and calls the project's own Python functions."""

@@ -1,0 +1,1 @@
+"""Sources other than a queue. Each publishes into the route's queue."""

@@ -1,0 +1,34 @@
+"""What an operator should do about each category of parked message."""
+
+from gateway.model.failures import Category
+
+_BACK = "Replay when the target is back, with --canary first."
+_ADVICE: dict[str, str] = {
+    Category.UNAVAILABLE: f"The target could not be reached. {_BACK}",
+    Category.RATE_LIMITED: "The target refused the pace. Set `rate_limit`, and replay with --rate.",
+    Category.SERVER_ERROR: f"The target failed. Show its owner the last response. {_BACK}",
+    Category.TIMEOUT: f"The target did not answer in time; `timeout` may be too short. {_BACK}",
+    Category.UNKNOWN_OUTCOME: "The target may have acted. Look each one up there: discard it if it has "
+    "arrived, and replay it by id if it has not.",
+    Category.MALFORMED: "The body cannot be read. Have the producer send it again and discard this one, "
+    "or edit it and replay.",
+    Category.VALIDATION: "If the schema is wrong, fix and deploy it. If the message is, edit it. "
+    "Then replay, with --dry-run first.",
+    Category.TRANSFORM: "Fix and deploy the route's expression, or edit the message. "
+    "Then replay, with --dry-run first.",
+    Category.REJECTED: "Read the last response. Fix the message or the data at the target and replay, "
+    "or discard it.",
+    Category.CONFLICT: "Its key was delivered with another body. Discard it, or edit the key and replay.",
+    Category.AUTH: "Renew the route's credentials or certificate and deploy, then replay with --canary.",
+    Category.CONFIGURATION: "Fix the route's URL, exchange or SQL, or make what is missing at the target. "
+    "Then replay with --canary.",
+    Category.EXPIRED: "It is too old. Discard it, or replay with --ignore-expiry if it is still wanted.",
+    Category.CRASH_LOOP: "It stops the worker that tries it. Fix the hook, or edit or discard the message, "
+    "before any replay.",
+    Category.INTERNAL: "A defect in a hook or in the gateway: the worker's log has the stack. "
+    "Fix and deploy, then replay.",
+}
+
+
+def advice(category: str) -> str:
+    return _ADVICE.get(category, _ADVICE[Category.INTERNAL])

@@ -1,0 +1,206 @@
+"""Keeps one queue consumed: declares it, follows it through outages, and sizes its window."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import structlog
+
+from gateway.amqp import Broker, ConsumerChannel, Delivery, Refused
+from gateway.queues import prefetch as window
+from gateway.util.errors import BrokerUnreachable
+from gateway.util.tasks import wait_for_event
+
+log = structlog.get_logger()
+
+_RETRY_EVERY = 0.25
+_RETRY_REFUSED_EVERY = 2.0
+# A window sized for small bodies may meet large ones. Past the first mark the owner should pass
+# messages on rather than keep them; past the second we stop reading from the broker.
+_OVERFLOW, _HARD_LIMIT = 2 * window.BUDGET, 3 * window.BUDGET
+
+
+@dataclass
+class Capacity:
+    """What the owner of an intake can take on."""
+
+    concurrency: int
+    tight: bool = False  # see queues.prefetch
+    pace: float | None = None
+    fixed_window: int | None = None
+    # Awaited each time before consuming starts; raises BrokerUnreachable to say why not yet.
+    prepare: Callable[[], Awaitable[None]] | None = None
+
+
+class Consumer:
+    def __init__(
+        self,
+        broker: Broker,
+        queue: str,
+        declare: Callable[[], Awaitable[None]],
+        receive: Callable[["Consumer", Delivery], None],
+        capacity: Capacity,
+        busy: set["Consumer"],
+    ) -> None:
+        """`busy` is shared by a worker's intakes, which divide one memory budget."""
+        self.queue = queue
+        self.problem: str | None = "starting"
+        self.declared = False
+        self.in_hand = 0
+        self._broker = broker
+        self._declare = declare
+        self._receive = receive
+        self._capacity = capacity
+        self._busy = busy
+        self._channel: ConsumerChannel | None = None
+        self._wanted = False
+        self._ending = False
+        self._wake = asyncio.Event()
+        self._bytes = 0
+        self._body_size = 0.0
+        self._arrived = 0
+        self._review_at = 0
+        self._was_full = False
+        self._rate = 0.0
+        self._measured = (0, time.monotonic())
+
+    @property
+    def consuming(self) -> bool:
+        return self._channel is not None and self._channel.open and self._channel.window > 0
+
+    @property
+    def overflowing(self) -> bool:
+        return self._bytes > _OVERFLOW and self.in_hand > 1
+
+    def want(self, wanted: bool) -> None:
+        if wanted != self._wanted:
+            self._wanted = wanted
+            self._wake.set()
+
+    def tick(self) -> None:
+        """Called a few times a second."""
+        now = time.monotonic()
+        arrived, since = self._measured
+        if now - since > 0.1:
+            self._rate = (self._rate + (self._arrived - arrived) / (now - since)) / 2
+            self._measured = (self._arrived, now)
+        if self._arrived == arrived and not self.in_hand:
+            self._busy.discard(self)
+        elif self._channel is not None and self._channel.window:
+            self._was_full = self._channel.full
+            self._wake.set()
+
+    async def fetch(self) -> bool:
+        """Receive one message without a consumer. False if there is none to be had."""
+        if self._channel is None or not self._channel.open:
+            return False
+        try:
+            delivery = await self._channel.fetch()
+        except (BrokerUnreachable, Refused):
+            return False
+        if delivery is not None:
+            self._arrive(delivery)
+        return delivery is not None
+
+    def release(self, delivery: Delivery) -> None:
+        """Acknowledge, if the delivery's channel still lives; if not, the broker delivers it again."""
+        self.in_hand -= 1
+        self._bytes -= len(delivery.body)
+        if delivery.channel.open:
+            delivery.channel.ack(delivery)
+        # The present channel's gate: messages of a lost one may be what closed it.
+        channel = self._channel
+        if channel is not None and channel.read_gate is not None and self._bytes <= _OVERFLOW:
+            channel.open_gate()
+
+    def _arrive(self, delivery: Delivery) -> None:
+        size = len(delivery.body)
+        self.in_hand += 1
+        self._bytes += size
+        self._arrived = arrived = self._arrived + 1
+        self._body_size += (size - self._body_size) / (32 if arrived > 32 else arrived)
+        if self._bytes > _OVERFLOW:
+            self._wake.set()
+            if self._bytes > _HARD_LIMIT:
+                delivery.channel.close_gate()
+        elif arrived >= self._review_at and delivery.channel.full:
+            self._review_at = arrived + delivery.channel.window
+            self._was_full = True
+            self._wake.set()
+        self._receive(self, delivery)
+
+    async def run(self) -> None:
+        """Until `end` is called and the consumer is cancelled. The channel stays open for the last acks."""
+        while not self._ending or self.consuming:
+            self._wake.clear()
+            try:
+                await self._adjust()
+            except (BrokerUnreachable, Refused) as error:
+                refused = isinstance(error, Refused)
+                problem = f"RabbitMQ refuses queue `{self.queue}`: {error}" if refused else str(error)
+                if refused and problem != self.problem:
+                    log.error("queue refused", error=problem)
+                self.problem = problem
+                if refused:
+                    self.declared = True  # nobody should wait for it
+                self._wake.clear()
+                await wait_for_event(self._wake, _RETRY_REFUSED_EVERY if refused else _RETRY_EVERY)
+            else:
+                if not self._ending:
+                    await self._wake.wait()
+
+    async def _adjust(self) -> None:
+        channel = self._channel
+        if channel is None or not channel.open or (self.problem and not channel.window):
+            await self._declare()
+            self.declared = True
+            if channel is None or not channel.open:
+                channel = self._channel = await self._broker.consumer_channel(
+                    self.queue, self._arrive, self._lost
+                )
+        tight = channel.prompt = self._capacity.tight
+        size = self._next_window(channel.window) if self._wanted and not self._ending else 0
+        if size and not channel.window and self._capacity.prepare:
+            await self._capacity.prepare()
+        if size != channel.window:
+            try:
+                await channel.consume(size, quiet=0.5 if tight else 0.05, strict=tight)
+            except BrokerUnreachable:
+                await channel.close()  # what the broker made of it is not known
+                raise
+        if channel.open and channel.window == size:
+            self.problem = None
+
+    def _next_window(self, present: int) -> int:
+        capacity = self._capacity
+        if capacity.fixed_window:
+            return capacity.fixed_window
+        was_full, self._was_full = self._was_full, False
+        if was_full:
+            self._busy.add(self)
+        budget = window.BUDGET / max(len(self._busy), 1)
+        wanted = window.wanted(
+            capacity.concurrency, self._body_size, budget, self._rate, capacity.pace, capacity.tight
+        )
+        if not present:
+            return min(wanted, window.FIRST_TIGHT if capacity.tight else window.FIRST)
+        # Only a full window is changed: that is when its size matters, and when a change is safe.
+        pressed = was_full or self._bytes > _OVERFLOW
+        if pressed and window.worth_changing(present, wanted, capacity.concurrency, capacity.tight):
+            return wanted
+        return present
+
+    def _lost(self) -> None:
+        self.problem = self.problem or f"the consumer of `{self.queue}` was lost"
+        self._wake.set()
+
+    def end(self) -> None:
+        self._ending = True
+        self._wake.set()
+
+    async def close(self) -> None:
+        """All that is in hand goes back to the queue. Unless it has ended, the intake then starts again."""
+        self._busy.discard(self)
+        if self._channel is not None:
+            await self._channel.close()

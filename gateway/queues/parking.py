@@ -1,0 +1,96 @@
+"""Moves the parking queue into the store, while the store takes writes.
+
+The queue holds failures from a time when it did not, retries that had no queue to return to, and
+whatever the broker dead-lettered from a queue that we declared.
+"""
+
+import asyncio
+import time
+from functools import partial
+
+from gateway.amqp import Delivery
+from gateway.model.deadletters import from_dead_letter
+from gateway.model.envelope import Envelope, NotAnEnvelope, unpack
+from gateway.model.orphans import orphaned, unreadable
+from gateway.model.properties import read_headers
+from gateway.pipeline import Pipeline
+from gateway.queues.consumer import Capacity, Consumer
+from gateway.queues.declarations import Declarations
+from gateway.queues.settle import Receipt, Settler
+from gateway.queues.shared import Shared
+from gateway.util.tasks import wait_for_event
+
+_UNKNOWN_ROUTE = "unknown"
+_GROUP = 500
+
+
+class Drainer:
+    def __init__(
+        self, shared: Shared, pipelines: dict[str, Pipeline], layout: Declarations, settler: Settler
+    ) -> None:
+        self._shared = shared
+        self._pipelines = pipelines
+        self._settler = settler
+        self._route_of = {pipeline.route.from_.queue: name for name, pipeline in pipelines.items()}
+        self._intake = Consumer(
+            shared.broker,
+            shared.broker.names.parking,
+            layout.declare_shared,
+            self._receive,
+            Capacity(_GROUP),
+            shared.busy,
+        )
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        intake, controls = self._intake, self._shared.controls
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(intake.run())
+                while not await wait_for_event(stopping, 0.25):
+                    intake.want(controls.owned and not controls.store_problem)
+                    intake.tick()
+                intake.end()
+            while intake.in_hand:
+                await asyncio.sleep(0.01)
+        finally:
+            await intake.close()
+
+    def _receive(self, intake: Consumer, delivery: Delivery) -> None:
+        now = time.time()
+        envelope, counted = self._read(delivery, now)
+        pipeline = self._pipelines.get(envelope.route)
+        then = None
+        if pipeline and not counted:
+            pipeline.identify(envelope)
+            then = self._shared.telemetry.observer(pipeline.route).parked
+        self._settler.store(Receipt(intake, delivery, envelope, now), then)
+
+    def _read(self, delivery: Delivery, now: float) -> tuple[Envelope, bool]:
+        """The envelope to park, and whether its route has already counted it as parked."""
+        raw_properties, body = delivery.raw_properties, delivery.body
+        deaths = read_headers(raw_properties).get("x-death")
+        died_in = (
+            deaths[0].get("queue")
+            if isinstance(deaths, list) and deaths and isinstance(deaths[0], dict)
+            else None
+        )
+        # A producer's body is never read as an envelope, or it could forge one.
+        if isinstance(died_in, str) and not self._shared.broker.names.is_ours(died_in):
+            route_of = partial(_route_or_queue, self._route_of)
+            envelope = from_dead_letter(
+                raw_properties, body, delivery.exchange, delivery.routing_key, route_of, now
+            )
+        else:
+            try:
+                envelope = unpack(body)
+            except NotAnEnvelope as error:
+                envelope = unreadable(_UNKNOWN_ROUTE, raw_properties, body, str(error), now)
+            else:
+                counted = envelope.failure is not None
+                return orphaned(envelope, now), counted
+        envelope.deliveries = int(delivery.redelivered and (delivery.earlier_deliveries() or 1))
+        return envelope, False
+
+
+def _route_or_queue(routes: dict[str, str], queue: str) -> str:
+    return routes.get(queue, queue)

@@ -1,0 +1,77 @@
+"""Parks what a route that no longer runs has left behind, so that nothing waits for it unseen."""
+
+import time
+from collections.abc import Callable
+
+import structlog
+
+from gateway.amqp import Broker, Delivery
+from gateway.engine.context import Context
+from gateway.model.envelope import Envelope, NotAnEnvelope, unpack
+from gateway.model.orphans import orphaned, unreadable
+from gateway.queues.settle import park_fetched
+from gateway.store import ParkingWriter
+from gateway.store.ordered import OrderedQueue
+from gateway.store.routes import known_routes
+from gateway.store.workers import live_workers
+from gateway.util.tasks import wait_for_event
+
+log = structlog.get_logger()
+
+_LOOK_EVERY = 2.0
+# In a rolling deployment, a new route's only worker may be restarting.
+_GRACE = 8.0
+_GROUP, _GROUP_BYTES = 200, 16 * 2**20
+
+
+async def run(context: Context) -> None:
+    missed_since: dict[str, float] = {}
+    while not await wait_for_event(context.stopping, _LOOK_EVERY):
+        missing = (await known_routes(context.database)).keys() - context.routes.keys()
+        if missing:
+            missing -= (await live_workers(context.database)).keys()
+        now = time.monotonic()
+        missed_since = {route: missed_since.get(route, now) for route in missing}
+        for route, since in missed_since.items():
+            if now - since >= _GRACE and (
+                count := await park_leftovers(context.broker, context.parking, route)
+            ):
+                log.warning("parked the messages of a removed route", route=route, count=count)
+
+
+async def park_leftovers(broker: Broker, parking: ParkingWriter, route: str) -> int:
+    """From the route's own queues and its ordered table, unless a worker still consumes them."""
+    queues = await broker.topology.inspect([broker.names.retry(route), broker.names.suspect(route)])
+    if any(load and load.consumers for load in queues.values()):
+        return 0
+
+    def read(delivery: Delivery) -> Envelope:
+        try:
+            return orphaned(unpack(delivery.body), time.time())
+        except NotAnEnvelope as error:
+            return unreadable(route, delivery.raw_properties, delivery.body, str(error), time.time())
+
+    count = 0
+    for queue, load in queues.items():
+        if load and load.ready:
+            count += await park_queue(broker, parking, queue, read)
+    ordered = OrderedQueue(parking.database, parking, route, hold=False)
+    while moved := await ordered.park_all(
+        lambda envelope: orphaned(envelope, time.time()), _GROUP, _GROUP_BYTES
+    ):
+        count += moved
+    return count
+
+
+async def park_queue(
+    broker: Broker, parking: ParkingWriter, queue: str, read: Callable[[Delivery], Envelope]
+) -> int:
+    channel = await broker.consumer_channel(queue)
+    count = 0
+    try:
+        while group := await channel.fetch_group(_GROUP, _GROUP_BYTES):
+            await park_fetched(parking, [(delivery, read(delivery)) for delivery in group])
+            count += len(group)
+        return count
+    finally:
+        await channel.close()

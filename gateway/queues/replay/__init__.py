@@ -1,0 +1,54 @@
+"""Runs replay jobs.
+
+One worker at a time holds a job's lease, so the pace and the canary need no agreement between
+workers. A message is claimed, tried once and settled; claims and verdicts are committed in groups.
+What a dead worker had claimed is dealt with by whoever takes the lease next.
+"""
+
+import asyncio
+from contextlib import suppress
+
+import structlog
+
+from gateway.engine.context import Context
+from gateway.queues.replay.job import Job
+from gateway.store.replays import JobStore, open_jobs
+from gateway.util.errors import StoreUnreachable
+from gateway.util.tasks import wait_for_event
+
+log = structlog.get_logger()
+
+POLL = 0.5
+LEASE = 10.0
+_MOST_JOBS = 8
+
+
+async def run(context: Context) -> None:
+    tasks: dict[int, asyncio.Task[None]] = {}
+    try:
+        while not context.stopping.is_set():
+            tasks = {job: task for job, task in tasks.items() if not task.done()}
+            # Jobs under way sit an outage out, rather than be cut off in the middle of a call.
+            with suppress(StoreUnreachable):
+                for job in await open_jobs(context.database, list(context.routes)):
+                    if job not in tasks and len(tasks) < _MOST_JOBS:
+                        store = JobStore(context.database, job, context.worker_id, LEASE)
+                        if await store.lease.acquire():
+                            tasks[job] = asyncio.create_task(_run_job(context, store))
+            await wait_for_event(context.stopping, POLL)
+        await asyncio.gather(*tasks.values())
+    finally:
+        for task in tasks.values():
+            task.cancel()
+        await asyncio.gather(*tasks.values(), return_exceptions=True)
+
+
+async def _run_job(context: Context, store: JobStore) -> None:
+    try:
+        await Job(context, store, await store.read(), POLL).run()
+    except StoreUnreachable as error:
+        log.warning("replay job interrupted", job=store.id, why=str(error))
+    except Exception as error:
+        log.error("replay job failed, and will be taken up again", job=store.id, exc_info=error)
+        await wait_for_event(context.stopping, LEASE)
+    await store.lease.release()

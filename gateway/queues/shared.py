@@ -1,0 +1,48 @@
+"""What a worker's routes have in common. It lasts across reloads."""
+
+import asyncio
+import os
+import socket
+
+from gateway.amqp import Broker
+from gateway.config import Project
+from gateway.engine.controls import Controls
+from gateway.engine.isolation import Isolation
+from gateway.engine.journal import Journal
+from gateway.model.envelope import new_id
+from gateway.queues.consumer import Consumer
+from gateway.queues.guard import Breakers
+from gateway.queues.once import RepeatGuards
+from gateway.store import Database, ParkingWriter
+from gateway.telemetry import Telemetry
+
+
+class Shared:
+    def __init__(self, broker: Broker, database: Database, project: Project, siblings: int) -> None:
+        self.worker_id = f"{socket.gethostname()}-{os.getpid()}-{new_id()[:6]}"
+        self.siblings = siblings  # workers under the same supervisor, this one included
+        self.broker = broker
+        self.database = database
+        self.parking = ParkingWriter(database, project.routes)
+        self.journal = Journal(database, project.routes)
+        self.controls = Controls(broker, database, project)
+        self.telemetry = Telemetry(self.worker_id)
+        self.breakers = Breakers()
+        self.repeats = RepeatGuards(database)
+        self.isolation = Isolation()
+        self.busy: set[Consumer] = set()  # they divide one memory budget
+
+    def use(self, project: Project) -> None:
+        """Before each version of the project starts."""
+        self.parking.routes = self.journal.routes = project.routes
+        self.controls.use(project)
+        self.breakers.start_over()
+
+    async def disconnect(self) -> None:
+        """Once the routes have drained."""
+        await asyncio.gather(self._close_store(), self.broker.close())
+
+    async def _close_store(self) -> None:
+        await self.repeats.close()
+        await self.journal.flush()
+        await self.database.close()

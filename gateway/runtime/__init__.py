@@ -1,1 +1,0 @@
-"""A running worker: the routes' loops, settling, and the jobs beside them."""

@@ -1,0 +1,47 @@
+"""Keeps the store in shape. One worker at a time does it, in small batches, and yields to the routes."""
+
+import time
+
+from gateway.engine.context import Context
+from gateway.store import Lease
+from gateway.store.causes import fold_counts
+from gateway.upkeep import indexing, retention
+from gateway.util.tasks import wait_for_event
+
+_TICK = 1.0
+_PURGE_EVERY = 30.0
+
+_FAST_REPLAY = """
+SELECT EXISTS (
+    SELECT FROM {schema}.replay_jobs WHERE finished_at IS NULL AND state = 'running' AND rate IS NULL
+)
+"""
+
+
+async def run(context: Context) -> None:
+    database, settings = context.database, context.project.settings
+    lease = Lease(database, "upkeep", context.worker_id)
+    keep = {"resolved": settings.retention.resolved, "discarded": settings.retention.discarded}
+    journals = [live.route.journal for live in context.routes.values() if live.route.journal]
+    purge_every = min(_PURGE_EVERY, *keep.values(), *journals)
+    purge_at = 0.0
+    while not context.stopping.is_set():
+        more = False
+        if await lease.acquire():
+            await fold_counts(database)
+            if time.monotonic() >= purge_at:
+                more = await retention.purge(database, keep)
+                purge_at = 0.0 if more else time.monotonic() + purge_every
+            more |= await _index(context)
+        await wait_for_event(context.stopping, 0.01 if more else _TICK)
+    await lease.release()
+
+
+async def _index(context: Context) -> bool:
+    """Gives whether to go on at once. Beside live traffic it does one small batch a tick."""
+    database, max_body = context.database, context.project.settings.limits.max_body
+    delivering = any(route.in_hand for route in context.condition().routes.values())
+    if delivering or await database.fetchval(_FAST_REPLAY):
+        await indexing.index(database, max_body, indexing.BATCH // 5)
+        return False
+    return await indexing.index(database, max_body) == indexing.BATCH

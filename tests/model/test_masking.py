@@ -1,0 +1,128 @@
+import copy
+import json
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.model import search_words
+from gateway.model.masking import MASK, Masker, reads_sensitive
+from gateway.model.unmasking import restore
+from gateway.util.errors import InvalidInput
+
+
+def masked(body, *paths):
+    masker = Masker(paths)
+    return masker.scrub_data(masker.hide(copy.deepcopy(body), masker.paths("body")))
+
+
+@pytest.mark.parametrize(
+    ("body", "shown"),
+    [
+        ({"pay": [{"card": 1, "n": 2}]}, {"pay": [{"card": MASK, "n": 2}]}),
+        ({"pay": {"a": {"card": 1}}}, {"pay": {"a": {"card": MASK}}}),
+        ({"pay": {"card": 1}}, {"pay": {"card": MASK}}),
+        ([{"Pay": [{"CARD": {"no": 1}}]}], [{"Pay": [{"CARD": MASK}]}]),
+        ({"pay": '[{"card": 1}]'}, {"pay": MASK}),
+        ({"pay": [{"card": "4111-22"}], "note": "by 4111-22!"}, {"pay": [{"card": MASK}], "note": "by ***!"}),
+        ({"card": 1, "pay": [{"card": None}]}, {"card": 1, "pay": [{"card": None}]}),
+        ({"a": {"db_password": "x", "apiKey": "y"}}, {"a": {"db_password": MASK, "apiKey": MASK}}),
+    ],
+)
+def test_a_path_masks_its_value_in_whatever_shape_the_body_has(body, shown):
+    assert masked(body, "body.pay.*.card") == shown
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"password": "hunter22", ',
+        '{"token":hunter22,',
+        '{\\"secret\\":\\"hunter22\\"}',
+        "GET /x?access_token=hunter22&a=1",
+        "<a><Password>hunter22</Password>",
+        "Authorization: Bearer hunter22abc",
+        "amqp://user:hunter22@host/",
+        "{'api_key': 'hunter22'}",
+    ],
+)
+def test_credentials_are_masked_in_text_that_is_not_parsed(text):
+    assert "hunter22" not in Masker([]).hide_credentials(text)
+
+
+def test_plain_words_are_not_taken_for_credentials():
+    text = "invalid token: expired; basic validation failed at http://host:80/a"
+    assert Masker([]).hide_credentials(text) == text
+
+
+@given(st.text(st.characters(categories=["L", "N", "P"], exclude_characters="*"), min_size=4), st.booleans())
+def test_a_masked_value_is_scrubbed_however_it_is_quoted(secret, many):
+    masker = Masker([])
+    masker.remember([secret, *(f"other-{n}" for n in range(60 * many))])
+    for quoted in (secret, json.dumps(secret)[1:-1], quote(secret, safe=""), repr(secret)[1:-1]):
+        assert masker.scrub(f"  {quoted}  ") == f"  {MASK}  "
+
+
+def test_short_and_cut_values():
+    masker = Masker([])
+    masker.remember([123, "ann@example.com"])
+    assert (
+        masker.scrub("pin 123, order 41234, for ann@exa", short=True, cut=True)
+        == "pin ***, order 41234, for ***"
+    )
+
+
+REAL = {"pay": [{"card": "1111", "sum": 1, "k": "a"}, {"card": "2222", "sum": 2, "k": "b"}]}
+FIRST, SECOND = masked(REAL, "body.pay.*.card")["pay"]
+
+
+@pytest.mark.parametrize(
+    ("edited", "cards"),
+    [
+        ([FIRST, {**SECOND, "sum": 9}], ["1111", "2222"]),
+        ([SECOND], ["2222"]),
+        ([SECOND, FIRST], ["2222", "1111"]),
+        ([{**SECOND, "sum": 9}], ["2222"]),
+        ([{**SECOND, "sum": 8}, {**FIRST, "sum": 9}], ["2222", "1111"]),
+        ([{"card": "3333"}, FIRST, SECOND], ["3333", "1111", "2222"]),
+    ],
+)
+def test_a_masked_value_follows_its_item_through_an_edit(edited, cards):
+    restored = restore(REAL, {"pay": [FIRST, SECOND]}, {"pay": edited})
+    assert [item["card"] for item in restored["pay"]] == cards
+
+
+@pytest.mark.parametrize(
+    ("real", "shown", "edited"),
+    [(["1111", "2222"], [MASK, MASK], [MASK]), ({"a": "1111"}, {"a": MASK}, {"renamed": MASK})],
+)
+def test_an_unclear_mask_is_refused_and_never_guessed(real, shown, edited):
+    with pytest.raises(InvalidInput, match="not clear"):
+        restore(real, shown, edited)
+
+
+@given(st.text("abAB12 -_é語İΣ", max_size=80), st.integers(0, 80), st.integers(1, 40))
+def test_the_index_proposes_whatever_a_search_matches(text, start, length):
+    search = text[start : start + length]
+    if (wanted := search_words.wanted(search)) and search_words.matches(search, text):
+        *whole, last = wanted
+        assert set(whole) <= search_words.indexed(text)
+        assert any(word.startswith(last) for word in search_words.indexed(text))
+
+
+@pytest.mark.parametrize(
+    ("read", "is_xml", "masked"),
+    [
+        ("body.Customer.EMAIL", False, True),
+        ("body.customer", False, True),
+        ("body.customer.id", False, False),
+        ("body.payments.*.card", False, True),
+        ("headers.authorization", False, True),
+        ("body.order.customer.email", True, True),
+        ("body.order.customer.id", True, False),
+    ],
+)
+def test_a_key_or_an_id_is_masked_like_the_value_that_it_reads(read, is_xml, masked):
+    sensitive = ["body.customer.email", "body.payments.*.card"]
+    assert reads_sensitive(sensitive, [read.split(".")], is_xml) is masked
