@@ -24,13 +24,14 @@ def ddl(
     from gateway.config import load_project
     from gateway.config.models.base import Invalid
     from gateway.config.models.source import Outbox, table_name
+    from gateway.config.registry import FORMATS
     from gateway.store import outbox as tables
 
     if route and table:
         raise InvalidInput("give a route or --table, not both")
     if table is None and (route or any((project / "routes").glob("*.y*ml"))):
         sources = {
-            name: tables.ddl(each.from_.outbox.table, binary=each.from_.format == "bytes")
+            name: tables.ddl(each.from_.outbox.table, binary=FORMATS[each.from_.format].binary)
             for name, each in load_project(project, lenient=True).routes.items()
             if each.from_.outbox
         }

@@ -4,8 +4,9 @@ import codecs
 from typing import Any
 
 from gateway.clients.calls import Answer
-from gateway.components.formats.decode import media_type, read_text
+from gateway.components.formats.text import media_type
 from gateway.components.formats.xml.reading import Repeated, parse_xml
+from gateway.config.registry import FORMATS
 from gateway.model import jsontext
 from gateway.model.failures import Failed
 from gateway.model.repeats import UnexpectedRepeat
@@ -16,8 +17,8 @@ UNREADABLE = (ValueError, LookupError, ArithmeticError, RecursionError)
 def read_body(answer: Answer, format: str | None = None, repeated: Repeated | None = None) -> Any:
     """As XML if its content type says so, else as JSON. Raises one of UNREADABLE."""
     content_type = answer.header("content-type") or ""
-    if format == "text":
-        return read_text(answer.body, content_type)
+    if format and format not in ("json", "xml"):
+        return FORMATS[format]().read(answer.body, {"content_type": content_type})
     if format == "xml" or (format is None and media_type(content_type).get_content_subtype().endswith("xml")):
         return parse_xml(answer.body, repeated=repeated)
     return jsontext.loads(answer.body.removeprefix(codecs.BOM_UTF8))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from gateway.config.registry import FORMATS
 from gateway.model.envelope import unpack_context
 from gateway.model.masking import Masker, reads_sensitive
 from gateway.operations.context import OperatorContext
@@ -96,7 +97,7 @@ def _sensitive_ids(route: "Route | None", sensitive: Collection[str]) -> list[st
 
     def is_masked(column: str, expression: "Expression | None") -> bool:
         paths = [("properties", column), *(path.parts for path in (expression.paths if expression else ()))]
-        return reads_sensitive(sensitive, paths, route.from_.format == "xml")
+        return reads_sensitive(sensitive, paths, FORMATS[route.from_.format].has_root)
 
     sources = zip(_COLUMNS, (ids.business, ids.message, ids.correlation), strict=True)
     return [column for column, expression in sources if is_masked(column, expression)]

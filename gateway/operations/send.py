@@ -6,16 +6,10 @@ from collections.abc import Mapping
 
 from gateway.amqp import Broker
 from gateway.config.models.route import Route
+from gateway.config.registry import FORMATS
 from gateway.model.properties import write_properties
 from gateway.model.publishing import BROKER_AWAY
 from gateway.util.errors import BrokerUnreachable, GatewayError, InvalidInput
-
-_CONTENT_TYPES = {
-    "json": "application/json",
-    "xml": "application/xml",
-    "text": "text/plain",
-    "bytes": "application/octet-stream",
-}
 
 
 async def send(
@@ -34,7 +28,7 @@ async def send(
         raise InvalidInput(f"`{route.name}` is bound to no exchange, so it takes no --routing-key")
     message_id = message_id or str(uuid.uuid4())
     properties = {
-        "content_type": _CONTENT_TYPES[source.format],
+        "content_type": FORMATS[source.format].media_type or "application/octet-stream",
         "message_id": message_id,
         "correlation_id": correlation_id,
         "timestamp": int(time.time()),

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 from gateway.clients import Clients
 from gateway.components.formats.decode import Decoder
-from gateway.components.formats.xml.repeated import repeated_in
 from gateway.components.hooks import modules
 from gateway.components.hooks.calling import hook_step, load_hook
 from gateway.components.steps.enrich.step import compile_enrich
@@ -40,8 +39,7 @@ def compile_project(project: Project, clients: Clients | None = None) -> dict[st
 class _RouteCompiler:
     def __init__(self, route: Route, project: Project, clients: Clients) -> None:
         self._route, self._project, self._clients = route, project, clients
-        repeated = repeated_in(route) if route.from_.format == "xml" else None
-        self._decoder = Decoder(route.from_.format, project.settings.limits, repeated)
+        self._decoder = Decoder(route.from_.format, project.settings.limits, route)
         self.problems: list[Problem] = []
 
     def compile(self) -> Pipeline | None:

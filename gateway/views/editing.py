@@ -7,7 +7,7 @@ import jsonpatch
 from jsonpointer import JsonPointerException, resolve_pointer
 from msgspec.structs import replace
 
-from gateway.components.formats.decode import media_type
+from gateway.components.formats.text import media_type
 from gateway.model import jsontext
 from gateway.model.envelope import Envelope
 from gateway.model.masking import MASK

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.components.formats.decode import nests_deeper
+from gateway.components.formats.json import nests_deeper
 
 ECHO = {"transform": {"got": "{{ body }}"}}
 

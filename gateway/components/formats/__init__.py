@@ -1,1 +1,71 @@
-"""How a body is read and written."""
+"""How a body is read and written. Each folder is one format."""
+
+from datetime import date, time
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from gateway.config.models.base import Keys
+    from gateway.config.models.route import Route
+
+Properties = dict[str, Any]
+
+
+class Malformed(ValueError):
+    """Bytes that cannot be read. Its text goes on from "the body", gives the place, and quotes nothing."""
+
+    def __init__(self, problem: str, code: str) -> None:
+        super().__init__(problem)
+        self.code = code
+
+
+class Unfit(Exception):
+    """A body that cannot be written. Its text quotes nothing of it."""
+
+
+class FormatType:
+    """An instance reads the bodies of one route. A format may leave out `read` or `write`."""
+
+    media_type: ClassVar[str] = ""  # for a message whose producer names none
+    binary: ClassVar[bool] = False
+    has_root: ClassVar[bool] = False  # the body has one key, which a `sensitive` path may leave out
+
+    def __init__(self, max_depth: int = 128, route: "Route | None" = None) -> None:
+        self.max_depth = max_depth
+
+    @staticmethod
+    def options() -> "Keys":
+        """Keys of its own under `from`."""
+        return {}
+
+    @classmethod
+    def can(cls, method: str) -> bool:
+        return getattr(cls, method) is not getattr(FormatType, method)
+
+    def read(self, data: bytes, properties: Properties) -> Any:
+        """Raises Malformed."""
+        raise NotImplementedError
+
+    @staticmethod
+    def write(body: Any, /) -> bytes:
+        """Raises Unfit."""
+        raise NotImplementedError
+
+    @classmethod
+    def content_type(cls, data: bytes) -> str:
+        """What these bytes go out as."""
+        return cls.media_type or "application/octet-stream"
+
+
+def scalar(value: Any) -> str:
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal) and abs(value.adjusted()) < 100:
+        return format(value, "f")  # outside JSON, few readers take 1E+3
+    if value is None or isinstance(value, dict | list | tuple | bytes):
+        raise Unfit(f"text or a number is needed, not {'null' if value is None else type(value).__name__}")
+    return str(value)

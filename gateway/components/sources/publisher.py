@@ -9,10 +9,9 @@ from typing import Any
 from gateway.amqp import Broker
 from gateway.config.models.route import Route
 from gateway.config.models.source import source_exchange
+from gateway.config.registry import FORMATS
 from gateway.model.failures import Category, Failure
 from gateway.model.properties import write_properties
-
-_CONTENT_TYPES = {"json": "application/json", "xml": "application/xml", "text": "text/plain"}
 
 
 class SourcePublisher:
@@ -21,7 +20,7 @@ class SourcePublisher:
         self._broker = broker
         self._exchange = source_exchange(broker.names.namespace, route.name)
         self._publisher = broker.publisher(f"{publisher} {route.name}")
-        self._content_type = _CONTENT_TYPES.get(route.from_.format)
+        self._content_type = FORMATS[route.from_.format].media_type or None
         self._declared = False
         self._declaring = asyncio.Lock()
 

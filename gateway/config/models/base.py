@@ -3,7 +3,7 @@
 A validator refuses with `Invalid(message, fix, key=...)`, which `check` shows at that key's line.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
@@ -15,44 +15,29 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     GetJsonSchemaHandler,
+    GetPydanticSchema,
     ModelWrapValidatorHandler,
     PrivateAttr,
     SecretStr,
     ValidationInfo,
     WithJsonSchema,
+    create_model,
     model_validator,
 )
+from pydantic_core.core_schema import literal_schema
 
 from gateway.config.namespace import DEFAULT_NAMESPACE
+from gateway.config.registry import FORMATS
 from gateway.config.units import parse_duration, parse_rate, parse_size
-from gateway.expressions.errors import Invalid
-from gateway.expressions.source import NOWHERE, Place, Text, place_of, plain
+from gateway.expressions.errors import Invalid as Invalid
+from gateway.expressions.source import NOWHERE, Text, place_of, plain
+from gateway.expressions.source import Place as Place
 from gateway.util.signing import signing_key
 
-__all__ = [
-    "Data",
-    "DatabaseUrl",
-    "Duration",
-    "HttpUrl",
-    "Invalid",
-    "Loading",
-    "Model",
-    "Name",
-    "OneOrMany",
-    "Place",
-    "PositiveDuration",
-    "ProjectPath",
-    "Rate",
-    "Secret",
-    "SigningSecret",
-    "Size",
-    "TimeZone",
-    "loading",
-    "one_line",
-    "switch",
-]
-
 T = TypeVar("T")
+M = TypeVar("M", bound="Model")
+# Keys that components add to a model: each one's type, and its `Field`.
+Keys = dict[str, tuple[Any, Any]]
 
 
 @dataclass
@@ -94,6 +79,10 @@ class Model(BaseModel):
         """Where a key, as spelled in YAML, stands; the model's own place if the key was left out."""
         return self._key_places.get(key, self._place)
 
+    def given(self, key: str) -> Any:
+        """The value of a key that a component added."""
+        return getattr(self, field_name(key))
+
     @classmethod
     def key_problems(cls, data: dict[str, Any]) -> Iterator[Invalid]:
         """Rules about which keys go together. They see the raw keys, so a wrong value does not hide them."""
@@ -128,6 +117,31 @@ class Model(BaseModel):
             raise problems[0]
         model._place, model._key_places = place_of(data), key_places
         return model
+
+
+def field_name(key: str) -> str:
+    return f"{key}_" if hasattr(Model, key) else key
+
+
+def with_keys(**after: Keys) -> Callable[[type[M]], type[M]]:
+    """Adds components' keys to a model: each group after the field that it is named for, else at the end."""
+
+    def extend(model: type[M]) -> type[M]:
+        added: dict[str, Any] = {field_name(key): it for keys in after.values() for key, it in keys.items()}
+        names = [field_name(key) for own in model.model_fields for key in (own, *after.get(own, ()))]
+        # pydantic lists the fields of the last base first.
+        order = type("Order", (), {"__annotations__": dict.fromkeys(names, Any)})
+        bases: Any = (model, order)
+        return create_model(model.__name__, __base__=bases, __doc__=model.__doc__, **added)
+
+    return extend
+
+
+def format_that(fits: Callable[[Any], bool]) -> GetPydanticSchema:
+    """Makes a text one of the names of those formats that fit."""
+    return GetPydanticSchema(
+        lambda *_: literal_schema([name for name, format in FORMATS.all().items() if fits(format)])
+    )
 
 
 def _above_zero(seconds: float) -> float:

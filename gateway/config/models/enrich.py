@@ -4,18 +4,30 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from gateway.config.models.base import Data, Duration, Invalid, Model, Name, PositiveDuration, Size, switch
+from gateway.config.models.base import (
+    Data,
+    Duration,
+    Invalid,
+    Model,
+    Name,
+    PositiveDuration,
+    Size,
+    format_that,
+    switch,
+)
 from gateway.config.models.http import HttpCall
 from gateway.config.models.targets import SqlCall
 from gateway.config.names import check_new_name
 from gateway.expressions import Mapping
+
+AnswerFormat = Annotated[str, format_that(lambda format: format.can("read") and not format.binary)]
 
 
 class HttpLookup(HttpCall):
     """Looks a value up by HTTP."""
 
     body: Mapping | None = Field(None, description="The request's body, sent as JSON.")
-    format: Literal["json", "xml", "text"] | None = Field(
+    format: AnswerFormat | None = Field(
         None, description="How the answer is read. By default as JSON, or as XML if its content type says so."
     )
 

@@ -17,6 +17,7 @@ from gateway.config.models.base import (
     Secret,
     SigningSecret,
     Size,
+    format_that,
     loading,
 )
 from gateway.expressions import Template, UrlTemplate
@@ -25,7 +26,7 @@ from gateway.util.signing import signing_key
 Method = Annotated[
     Literal["GET", "POST", "PUT", "PATCH", "DELETE"], BeforeValidator(lambda name: str(name).upper())
 ]
-BodyFormat = Literal["json", "xml", "form", "text"]
+BodyFormat = Annotated[str, format_that(lambda format: format.can("write"))]
 _FRAMING = ("content-length", "transfer-encoding", "connection", "upgrade", "expect")
 
 

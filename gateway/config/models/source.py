@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, field_validator
 
@@ -17,7 +17,10 @@ from gateway.config.models.base import (
     Secret,
     SigningSecret,
     Size,
+    format_that,
+    with_keys,
 )
+from gateway.config.registry import FORMATS
 from gateway.util.addresses import read_address
 
 _CREDENTIAL = re.compile(r"authorization|cookie|token|secret|password|signature|api-?key")
@@ -151,6 +154,7 @@ def _may_be_bare(value: object) -> object:
     return {} if value is None or value is True else value
 
 
+@with_keys(format={key: it for format in FORMATS.all().values() for key, it in format.options().items()})
 class Source(Model):
     """Where a route's messages come from."""
 
@@ -164,9 +168,8 @@ class Source(Model):
     )
     http: HttpSource | None = Field(None, description="Publishes POSTed bodies to the queue.")
     bind: OneOrMany[Binding] = Field((), description="Exchanges to bind the queue to.")
-    format: Literal["json", "xml", "text", "bytes"] = Field("json", description="How a body is read.")
-    repeated: OneOrMany[Name] = Field(
-        (), description="XML elements, as `name` or `parent.name`, that are a list even when there is one."
+    format: Annotated[str, format_that(lambda format: format.can("read"))] = Field(
+        "json", description="How a body is read."
     )
 
     @classmethod

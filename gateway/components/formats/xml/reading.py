@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from gateway.components.formats import Malformed
 from gateway.model.masking import local_name
 from gateway.model.repeats import UnexpectedRepeat, is_plural
 
@@ -21,12 +22,9 @@ MOST_ATTRIBUTES = 1000
 SAFE_PARSING = {"resolve_entities": False, "no_network": True, "load_dtd": False}
 
 
-class XmlError(ValueError):
-    """Its text gives the place, and quotes nothing of the document."""
-
+class XmlError(Malformed):
     def __init__(self, problem: str, code: str = "invalid_xml") -> None:
-        super().__init__(problem)
-        self.code = code
+        super().__init__(problem, code)
 
 
 class Repeated:

@@ -18,7 +18,7 @@ _OTHER_NAMES = ("headers", "properties", "ids", "routing_key", "response")
 
 def repeated_in(route: Route) -> Repeated:
     """In the message, and in the answers of lookups."""
-    repeated = Repeated(route.from_.repeated)
+    repeated = Repeated(route.from_.given("repeated"))
     split = [path for branch in route.to if branch.for_each for path in branch.for_each.paths]
     for path, known in uses(route):
         root, *parts = path.parts
@@ -33,7 +33,7 @@ def repeated_in(route: Route) -> Repeated:
 
 def repeated_in_response(route: Route) -> Repeated:
     """In a target's answer. What is a list in the message says nothing of an element of that name here."""
-    repeated = Repeated(route.from_.repeated)
+    repeated = Repeated(route.from_.given("repeated"))
     for path, _ in uses(route):
         match path.parts:
             case ("response", "body", *parts):

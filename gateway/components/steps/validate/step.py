@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gateway.components.formats.decode import Decoder
+from gateway.components.formats.xml import Xml
 from gateway.components.formats.xml.reading import with_plain_lists
 from gateway.components.formats.xml.repeated import arrays_in
 from gateway.components.steps.validate.json_schema import JsonSchema
@@ -22,10 +23,10 @@ def validate_step(name: str, root: Path, body: str, decoder: Decoder) -> Callabl
     if suffix and body == "bytes":
         raise Invalid("a JSON Schema cannot check bytes", "set `from.format` to `json`")
     validator = JsonSchema(name, root) if suffix else PydanticModel(name, root)
-    if decoder.format != "xml":
+    if not isinstance(decoder.reader, Xml):
         return validator.check
     if body == "xml":
-        decoder.repeated.add(arrays_in(validator.schemas()))
+        decoder.reader.repeated.add(arrays_in(validator.schemas()))
     return lambda scope: validator.check(scope.with_names(body=with_plain_lists(scope["body"])))
 
 
@@ -52,6 +53,6 @@ def _xsd_step(name: str, root: Path, body: str, decoder: Decoder) -> Callable[[S
     from gateway.components.steps.validate.xsd import Xsd  # lxml is large, and most projects have no XML
 
     xsd = Xsd(name, root)
-    if body == "xml":
-        decoder.repeated.add(xsd.repeated())
+    if body == "xml" and isinstance(decoder.reader, Xml):
+        decoder.reader.repeated.add(xsd.repeated())
     return lambda scope: xsd.check(scope, decoder)

@@ -1,0 +1,36 @@
+"""Every component, under the name that a route file knows it by. Keys are listed in this order.
+
+A component is imported when it is first asked for. Loading a project asks for all of them, so a
+component's `__init__.py` and `config.py` leave its run-time code to be imported on use.
+"""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from gateway.components.formats import FormatType
+
+T = TypeVar("T")
+
+
+class Registry(Generic[T]):
+    def __init__(self, **references: str) -> None:
+        self.references = references  # each as `module:Class`
+        self._loaded: dict[str, type[T]] = {}
+
+    def __getitem__(self, name: str) -> type[T]:
+        if name not in self._loaded:
+            self._loaded[name] = resolve_name(self.references[name])
+        return self._loaded[name]
+
+    def all(self) -> dict[str, type[T]]:
+        return {name: self[name] for name in self.references}
+
+
+FORMATS: "Registry[FormatType]" = Registry(
+    json="gateway.components.formats.json:Json",
+    xml="gateway.components.formats.xml:Xml",
+    form="gateway.components.formats.form:Form",
+    text="gateway.components.formats.text:Text",
+    bytes="gateway.components.formats.binary:Bytes",
+)
