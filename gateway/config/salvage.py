@@ -1,6 +1,5 @@
 """Rebuilds a broken route without its broken parts, so that one mistake does not hide the others."""
 
-from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from gateway.config.models.base import Loading
 from gateway.config.models.route import Route
 from gateway.config.reading import validate
 from gateway.config.yamlfile import Keys
+from gateway.util.spelling import closest
 
 _KEYS = [field.alias or name for name, field in Route.model_fields.items()]
 _MOST_DROPPED = 100
@@ -28,7 +28,7 @@ def salvage(data: Keys, root: Path) -> Route | None:
     }
     for key in [key for key in data if key not in _KEYS]:
         value = data.pop(key)
-        for meant in get_close_matches(key, [each for each in _KEYS if each not in data], 1):
+        if meant := closest(key, [each for each in _KEYS if each not in data]):
             data[meant] = value
     # Its warnings are about keys that may be dropped below.
     data.pop("criticality", None)
