@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from gateway.clients.calls import TOO_LARGE, CallError, Rows, wrong_count
 from gateway.clients.sqlscale import places_kept
-from gateway.clients.sqlvalues import Writer, column_value, unrounded, writer_for
+from gateway.clients.sqlvalues import Writer, as_printed, column_value, unrounded, writer_for
 from gateway.model.failures import Category
-from gateway.util.sqltext import Statement
+from gateway.util.sqltext import Statement, main_clause
 
 MAX_ROWS = 10_000
 _SCALES_KEPT_FOR = 1.0  # seconds: a column's new scale does not show in its parameter's type
@@ -80,6 +80,7 @@ class Runner:
             results = []
         elif self.fetch:
             columns = [(column.name, column.type.name) for column in described.get_attributes()]
+            sql = self._selecting(sql, columns) if columns else sql
             results = [await self._fetch(connection, sql, row, columns, left) for row in rows]
         elif self._expected is None:
             await connection.executemany(sql, rows, timeout=left())
@@ -101,7 +102,13 @@ class Runner:
             parameters = []
             for name, oid in zip(self._statement.names, oids, strict=True):
                 cast, type_name, element = await connection.fetchrow(_BASE_TYPE, oid, timeout=left())
-                parameters.append(_Parameter(name, cast, writer_for(type_name, element)))
+                write = writer_for(type_name, element)
+                if "money" in (type_name, element):
+                    # By way of numeric, since what `.` means in money's text depends on the server's locale.
+                    cast = f"{cast.replace('money', 'numeric')}::{cast}"
+                    places = await connection.fetchval("select scale(0::money::numeric)", timeout=left())
+                    write = unrounded(write, places)
+                parameters.append(_Parameter(name, cast, write))
             self._sql = self._statement.numbered({name: cast for name, cast, _ in parameters})
             self._oids, self._parameters, self._scaled_until = oids, parameters, 0.0
         if time.monotonic() >= self._scaled_until:
@@ -114,6 +121,23 @@ class Runner:
             ]
             self._scaled_until = time.monotonic() + _SCALES_KEPT_FOR
 
+    def _selecting(self, sql: str, columns: list[tuple[str, str]]) -> str:
+        names = [f"c{number}" for number in range(len(columns))]
+        selected = [as_printed(name, kind) for name, (_, kind) in zip(names, columns, strict=True)]
+        result, select = f"gateway_result ({', '.join(names)})", f"select {', '.join(selected)} from"
+        if self._statement.only_reads:
+            return f"{select} ({sql}) as {result} limit {MAX_ROWS + 1}"
+        if selected == names:
+            return sql
+        if self._statement.verb in ("call", "execute", "fetch"):
+            problem = (
+                "the statement returns a type that the driver may misread; make it text, or use a function"
+            )
+            raise CallError(Category.CONFIGURATION, "0A000", problem)
+        # A WITH that writes cannot stand inside another, so ours is added to it.
+        start = main_clause(sql) if self._statement.verb == "with" else 0
+        return f"{sql[:start] + ',' if start else 'with'} {result} as ({sql[start:]}) {select} gateway_result"
+
     async def _fetch(
         self,
         connection: Any,
@@ -124,8 +148,6 @@ class Runner:
     ) -> Rows | CallError:
         if not columns:
             return self._checked(Rows(await _execute(connection, sql, row, left)))
-        if self._statement.only_reads:
-            sql = f"select * from ({sql}) as result limit {MAX_ROWS + 1}"
         records = await connection.fetch(sql, *row, timeout=left())
         if len(records) > MAX_ROWS:
             raise CallError(Category.REJECTED, TOO_LARGE, f"the statement returned over {MAX_ROWS} rows")

@@ -1,31 +1,56 @@
 """Comparisons, and the tests that follow `is`."""
 
 from collections.abc import Callable, Sequence
-from datetime import date, datetime
+from datetime import date
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any
+from zoneinfo import ZoneInfo
 
-from gateway.expressions.dates import instant, looks_like_instant, to_datetime
+from gateway.expressions import patterns
+from gateway.expressions.dates import instant, to_datetime
 from gateway.expressions.numbers import looks_numeric, number, remainder
+from gateway.expressions.timetext import EPOCH, looks_like_time
 from gateway.expressions.values import MISSING, text, wrong
 from gateway.model.repeats import UnexpectedRepeat
 
+_NUMBERS = (int, Decimal)
+_ZONE_OF = attrgetter("tzinfo")
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
-def reading_of(texts: Sequence[str]) -> Callable[[str], Any] | None:
-    """How to read texts that do not sort by their letters: "10" is after "9", and offsets differ."""
+
+def in_order(values: Sequence[Any]) -> Sequence[Any]:
+    """What to order values by: as moments if one is a date, as numbers if they can be, or else as text."""
+    if all(isinstance(value, str) for value in values):
+        return _texts_in_order(values)
+    return _moments(values) if any(isinstance(value, date) for value in values) else list(map(number, values))
+
+
+def _texts_in_order(texts: Sequence[str]) -> Sequence[Any]:
     if all(map(looks_numeric, texts)):
-        return number
-    return instant if all(map(looks_like_instant, texts)) else None
+        return list(map(number, texts))
+    # No time is shorter than a day. Beside a day, ISO times go by their letters, each in its own zone.
+    if (shortest := min(map(len, texts))) < 10 or (shortest == 10 and {each[4] for each in texts} == {"-"}):
+        return texts
+    return _moments(texts) if all(map(looks_like_time, texts)) else texts
 
 
-def _alike(left: Any, right: Any) -> tuple[Any, Any]:
-    """Both sides as dates if one is a date, as numbers if they can be, or else as text."""
+def _moments(values: Sequence[Any]) -> Sequence[Any]:
+    moments = list(map(to_datetime, values))
+    zones = set(map(type, map(_ZONE_OF, moments)))
+    if len(zones) == 1 and ZoneInfo not in zones:
+        return moments
+    # Python compares two times of one zone by their clocks, even in the hour that is repeated.
+    return [instant(each) - EPOCH for each in moments]
+
+
+def _alike(left: Any, right: Any) -> Sequence[Any]:
+    if type(left) in _NUMBERS and type(right) in _NUMBERS:
+        return left, right
     if isinstance(left, str) and isinstance(right, str):
-        read = reading_of((left, right))
-        return (read(left), read(right)) if read else (left, right)
+        return _texts_in_order((left, right))
     if isinstance(left, date) or isinstance(right, date):
-        aware = any(isinstance(side, datetime) and side.tzinfo for side in (left, right))
-        return (instant(left), instant(right)) if aware else (to_datetime(left), to_datetime(right))
+        return _moments((left, right))
     return number(left), number(right)
 
 
@@ -55,13 +80,18 @@ def exact(value: Any) -> Any:
 def equal(left: Any, right: Any) -> bool:
     """The "3" of an XML element equals 3, and its "true" true. Of two texts, "007" is not "7"."""
     if isinstance(right, str):
+        if isinstance(left, str):
+            return left == right
         left, right = right, left
-    if isinstance(left, str) and isinstance(right, bool):
-        return left.strip().lower() == text(right)
-    if isinstance(left, str) and type(right) in (int, Decimal, float) and looks_numeric(left):
-        left = number(left)
-    elif isinstance(left, str) and isinstance(right, date) and left[:4].isdigit():
-        left, right = _alike(left, right)
+    if isinstance(left, str):
+        if isinstance(right, bool):
+            return _FLAGS.get(left.strip().lower()) is right
+        if type(right) in (int, Decimal, float) and looks_numeric(left):
+            left = number(left)
+        elif isinstance(right, date) and (left[:4].isdigit() or looks_like_time(left)):
+            left, right = _moments((left, right))
+    elif isinstance(left, date) and isinstance(right, date):
+        left, right = _moments((left, right))
     return bool(exact(left) == exact(right))
 
 
@@ -73,7 +103,7 @@ def within(value: Any, container: Any) -> bool:
     if isinstance(container, str):
         return text(value) in container
     if isinstance(container, dict):
-        return value in container or (type(value) is int and str(value) in container)
+        return value in container or (isinstance(value, int | Decimal) and text(value) in container)
     if isinstance(container, list | tuple):
         return value in container or any(equal(value, each) for each in container)
     raise wrong(container, "a list, an object or text")
@@ -102,6 +132,8 @@ TESTS: dict[str, Callable[..., bool]] = {
     "odd": lambda value: remainder(value, 2) == 1,
     "divisibleby": lambda value, num: remainder(value, num) == 0,
     "in": within,
+    "match": patterns.matches,
+    "search": patterns.contains,
     **dict.fromkeys(("eq", "equalto", "=="), equal),
     **dict.fromkeys(("ne", "!="), unequal),
     **dict.fromkeys(("lt", "lessthan", "<"), less),

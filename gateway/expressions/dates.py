@@ -1,29 +1,21 @@
 """Dates and time zones. A time without an offset is never given one by guessing."""
 
 import re
-from datetime import UTC, date, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
-from zoneinfo import ZoneInfo
 
+from gateway.expressions import timetext
 from gateway.expressions.numbers import Number, divide, multiply, number, to_int
+from gateway.expressions.timetext import EPOCH, read_time, zone
 from gateway.expressions.values import Refused, text, wrong
-from gateway.util import isotime
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECONDS = {"s": 1_000_000, "ms": 1000, "us": 1, "ns": Decimal("0.001")}
-_INSTANT = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d[\d:.]*(?:[Zz]|[+-]\d\d(?::?\d\d)?)", re.ASCII)
-
-
-def looks_like_instant(value: str) -> bool:
-    return _INSTANT.fullmatch(value) is not None
-
-
-def zone(name: Any) -> ZoneInfo:
-    try:
-        return ZoneInfo(text(name))
-    except (KeyError, ValueError, OSError):
-        raise Refused("an unknown time zone; use an IANA name, such as 'Europe/Prague'") from None
+_ZONE_NAMES = re.compile(r"[A-Z]{1,5}(?:[a-z]*/[\w/+-]+|[+-][\d:]+)?|[+-][\d:]+").findall
+_HAS_CLOCK = re.compile(r":|\d[Tt]\d|-\d\d \d|\d{14}").search
+_NO_OFFSET = "a time without an offset; say where it is from, as `datetime(tz='Europe/Prague')`"
 
 
 def _unit(unit: str) -> Any:
@@ -34,52 +26,93 @@ def _unit(unit: str) -> Any:
 
 def from_timestamp(value: Any, unit: str = "s") -> datetime:
     try:
-        return _EPOCH + timedelta(microseconds=to_int(multiply(value, _unit(unit))))
+        return EPOCH + timedelta(microseconds=to_int(multiply(value, _unit(unit))))
     except OverflowError:
         raise Refused("a timestamp out of range; for milliseconds use `from_timestamp('ms')`") from None
 
 
-def to_datetime(value: Any, format: str | None = None, tz: str | None = None) -> datetime:
-    if isinstance(value, datetime):
+def to_datetime(
+    value: Any, format: str | None = None, tz: str | None = None, ambiguous: str | None = None
+) -> datetime:
+    home = None if tz is None else zone(text(tz))
+    if ambiguous is not None and ambiguous not in ("earlier", "later"):
+        raise Refused("`ambiguous` is 'earlier' or 'later'")
+    if format is None and isinstance(value, str):
+        moment = read_time(value, home)
+    elif isinstance(value, datetime):
         moment = value
     elif isinstance(value, date):
-        moment = datetime.combine(value, datetime.min.time())
+        moment = datetime.combine(value, time())
     elif format is not None:
-        try:
-            moment = datetime.strptime(text(value), format)  # noqa: DTZ007 - `tz` supplies the zone
-        except ValueError:
-            raise Refused("text that does not fit the date format") from None
-    elif isinstance(value, str):
-        try:
-            moment = isotime.parse(value.strip().upper())
-        except ValueError:
-            raise Refused(
-                "text that is not an ISO 8601 date; give its format, as `datetime('%d.%m.%Y')`"
-            ) from None
-    elif isinstance(value, int | Decimal | float):
-        moment = from_timestamp(value)
+        moment = _by_format(text(value), format, home)
+    elif type(value) in (int, Decimal, float):
+        moment = _from_number(number(value))
+    elif isinstance(value, dict) and "date" in value and "timezone" in value:  # PHP's DateTime
+        moment = read_time(f"{text(value['date'])} {text(value['timezone'])}", home)
     else:
         raise wrong(value, "a date")
-    return moment.replace(tzinfo=zone(tz)) if tz is not None and moment.tzinfo is None else moment
+    return timetext.in_zone(moment, home, ambiguous) if home and moment.tzinfo is None else moment
+
+
+def _from_number(value: Number) -> datetime:
+    """Seconds, unless it has as many digits as a compact date, or as milliseconds."""
+    if -(10**10) < value < 10**10 and not 10**7 <= value < 10**8:
+        return from_timestamp(value)
+    if type(value) is int and str(value).startswith(("19", "20", "21", "9999")):
+        with suppress(Refused):
+            return read_time(str(value))
+    raise Refused(timetext.DIGITS)
+
+
+def _by_format(written: str, format: str, home: tzinfo | None) -> datetime:
+    # Python drops what %Z matches, so each word is tried in its place.
+    named = "%Z" in format and "%z" not in format
+    for name in _ZONE_NAMES(written[:200]) if "%Z" in format else [""]:
+        try:
+            moment = datetime.strptime(written, format.replace("%Z", name))  # noqa: DTZ007
+        except ValueError:
+            continue
+        # Python takes one digit for two, so 2026111 would be November, though it may be January.
+        if (
+            written.isdigit()
+            and re.fullmatch("(%[YymdHMS]){2,}", format)
+            and len(written) != len(EPOCH.strftime(format))
+        ):
+            break
+        return timetext.in_named_zone(moment, name, home) if named else moment
+    raise Refused("text that does not fit the date format")
 
 
 def instant(value: Any) -> datetime:
     moment = to_datetime(value)
     if moment.tzinfo is None:
-        raise Refused("a time without an offset; say where it is from, as `datetime(tz='Europe/Prague')`")
+        raise Refused(_NO_OFFSET)
     return moment
 
 
 def in_zone(value: Any, tz: Any) -> datetime:
-    return instant(value).astimezone(zone(tz))
+    return instant(value).astimezone(zone(text(tz)))
 
 
 def to_date(value: Any, format: str | None = None) -> date | str:
     return to_datetime(value).date() if format is None else strftime(value, format)
 
 
+@lru_cache(256)
+def _needs_offset(format: str) -> bool:
+    codes = set(re.findall(r"%[-_0^]?(.?)", format))
+    if not codes or not codes <= set("aAbBcCdDeFfgGhHIjklmMnpPrRsStTuUVwWxXyYzZ%"):
+        raise Refused("a date format is made of strftime's codes, as '%Y-%m-%d'")
+    return not codes.isdisjoint("szZ")
+
+
 def strftime(value: Any, format: str) -> str:
-    return to_datetime(value).strftime(format)
+    if not _needs_offset(format):
+        return to_datetime(value).strftime(format)
+    moment = instant(value)
+    # The C library would count %s from this machine's zone.
+    seconds = str((moment - EPOCH) // timedelta(seconds=1))
+    return moment.strftime(re.sub("%.", lambda code: seconds if code[0] == "%s" else code[0], format))
 
 
 def isoformat(value: Any, timespec: str = "auto") -> str:
@@ -87,7 +120,7 @@ def isoformat(value: Any, timespec: str = "auto") -> str:
 
 
 def timestamp(value: Any, unit: str = "s") -> Number:
-    count = divide((instant(value) - _EPOCH) // timedelta(microseconds=1), _unit(unit))
+    count = divide((instant(value) - EPOCH) // timedelta(microseconds=1), _unit(unit))
     return int(count) if count == int(count) else count
 
 
@@ -99,8 +132,8 @@ def shift(value: Any, *, days: Any = 0, hours: Any = 0, minutes: Any = 0, second
     moment = to_datetime(value) + timedelta(days=float(number(days)))
     if moment.tzinfo is not None:
         return (moment.astimezone(UTC) + passed).astimezone(moment.tzinfo)
-    only_a_day = type(value) is date or (isinstance(value, str) and len(value.strip()) <= len("2000-01-01"))
-    return moment.date() if only_a_day and not passed else moment + passed
+    only_a_day = not passed and moment.time() == time() and not _HAS_CLOCK(str(value))
+    return moment.date() if only_a_day else moment + passed
 
 
 def now() -> datetime:

@@ -5,17 +5,19 @@ import hashlib
 import hmac
 import re
 import unicodedata
+import uuid
 from collections.abc import Callable
 from typing import Any
 
-from gateway.expressions import dates, escaping, lists, numbers
-from gateway.expressions.numbers import to_int
+from gateway.expressions import dates, escaping, lists, numbers, patterns
+from gateway.expressions.numbers import padding, to_int
 from gateway.expressions.values import (
     LONGEST_REPEAT,
     MISSING,
     Absent,
     Refused,
     as_bytes,
+    holds,
     item,
     items,
     text,
@@ -30,7 +32,7 @@ _DEEPEST_JSON = 128
 
 
 def default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
-    return default_value if value is MISSING or value is None or (boolean and not value) else value
+    return default_value if value is MISSING or value is None or (boolean and not holds(value)) else value
 
 
 def default_if_needed(value: Any, fallback: Callable[[], Any], boolean: bool = False) -> Any:
@@ -82,30 +84,27 @@ def replace(value: Any, old: Any, new: Any, count: int = -1) -> str:
 def truncate(value: Any, length: int = 255, *, end: str = "") -> str:
     """Never longer than `length`, since the reason to cut is a field of that size."""
     written = text(value)
-    return written if len(written) <= length else (written[: max(length - len(end), 0)] + end)[:length]
-
-
-def _width(width: Any) -> int:
-    if (count := int(to_int(width))) > LONGEST_REPEAT:
-        raise Refused(f"a width over {LONGEST_REPEAT:,}")
-    return count
+    kept = max(length - len(end), 0)
+    return written if len(written) <= length else (written[:kept] + end)[:length]
 
 
 def format_(value: Any, *args: Any) -> str:
-    """printf's %s, %d and %f, without the detour through binary floats."""
+    """printf's %s, %d, %x, %o and %f, without the detour through binary floats."""
     left = list(reversed(args))
 
     def fill(match: re.Match[str]) -> str:
         flags, width, places, kind = match.groups()
         if kind == "%":
             return "%"
-        if kind not in ("s", "d", "i", "f") or not left:
-            raise Refused("a format takes %s, %d, %f and %%, with a value for each")
+        if kind not in ("s", "d", "i", "f", "x", "X", "o") or not left:
+            raise Refused("a format takes %s, %d, %f, %x, %X, %o and %%, with a value for each")
         if kind == "s":
             piece = text(left.pop())[: int(places) if places else None]
         else:
-            found = left.pop()
-            piece = numbers.format_number(found, int(places or 6)) if kind == "f" else str(to_int(found))
+            if kind == "f":
+                piece = numbers.format_number(left.pop(), int(places or 6))
+            else:
+                piece = f"%.{places or 1}{kind}" % to_int(left.pop())
             piece = "+" + piece if "+" in flags and piece[0] != "-" else piece
             piece = piece.zfill(int(width or 0)) if "0" in flags and "-" not in flags else piece
         return piece.ljust(int(width or 0)) if "-" in flags else piece.rjust(int(width or 0))
@@ -122,10 +121,9 @@ def unaccent(value: Any) -> str:
 
 
 def urlencode(value: Any) -> str:
-    if isinstance(value, dict):
-        return "&".join(
-            f"{escaping.percent_encoded(k)}={escaping.percent_encoded(v)}" for k, v in value.items()
-        )
+    if isinstance(value, dict | list):
+        pairs = value.items() if isinstance(value, dict) else map(items, value)
+        return "&".join(f"{escaping.percent_encoded(k)}={escaping.percent_encoded(v)}" for k, v in pairs)
     return escaping.percent_encoded(value)
 
 
@@ -143,11 +141,21 @@ def from_json(value: Any) -> Any:
     raise Refused(f"JSON nested deeper than {_DEEPEST_JSON} levels")
 
 
+def b64encode(value: Any, *, urlsafe: bool = False) -> str:
+    data = as_bytes(value)
+    return (base64.urlsafe_b64encode(data).rstrip(b"=") if urlsafe else base64.b64encode(data)).decode()
+
+
 def b64decode(value: Any) -> str:
+    data = b"".join(as_bytes(value).split())
     try:
-        return base64.b64decode(b"".join(as_bytes(value).split()), validate=True).decode()
+        return base64.b64decode(data + b"=" * (-len(data) % 4), b"-_", validate=True).decode()
     except ValueError:
         raise Refused("a value that is not the Base64 of UTF-8 text") from None
+
+
+def uuid_of(value: Any, namespace: Any = uuid.NAMESPACE_URL) -> str:
+    return str(uuid.uuid5(uuid.UUID(text(namespace)), text(value)))
 
 
 def _digest(algorithm: str) -> Callable[[Any], str]:
@@ -172,6 +180,12 @@ def _affix(test: Callable[[str, Any], bool]) -> Callable[[Any, Any], bool]:
     return lambda value, part: test(text(value), tuple(part) if isinstance(part, list) else text(part))
 
 
+def _extreme(greatest: bool) -> Callable[..., Any]:
+    return lambda value, *, case_sensitive=False, attribute=None: lists.end(
+        lists.sort(value, greatest, case_sensitive, attribute), 0
+    )
+
+
 def _stripping(strip: Callable[[str, str | None], str]) -> Callable[..., str]:
     return lambda value, chars=None: strip(text(value), chars)
 
@@ -186,15 +200,18 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "upper": lambda value: text(value).upper(),
     "lower": lambda value: text(value).lower(),
     "capitalize": lambda value: text(value).capitalize(),
-    "title": lambda value: re.sub(r"[^-\s(]+", lambda word: word[0].capitalize(), text(value)),
+    "title": lambda value: re.sub(r"[^-\s({\[<]+", lambda word: word[0].capitalize(), text(value)),
     "trim": _stripping(str.strip),
     "replace": replace,
     "truncate": truncate,
     "split": lambda value, separator=None, limit=-1: text(value).split(separator, limit),
-    "pad_left": lambda value, width, fill=" ": text(value).rjust(_width(width), text(fill)),
-    "pad_right": lambda value, width, fill=" ": text(value).ljust(_width(width), text(fill)),
+    "pad_left": lambda value, width, fill=" ": text(value).rjust(padding(width), text(fill)),
+    "pad_right": lambda value, width, fill=" ": text(value).ljust(padding(width), text(fill)),
     "format": format_,
     "unaccent": unaccent,
+    "regex_search": patterns.search,
+    "regex_findall": patterns.find_all,
+    "regex_replace": patterns.replace,
     "startswith": _affix(str.startswith),
     "endswith": _affix(str.endswith),
     # Numbers and money
@@ -225,12 +242,13 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "reverse": lambda value: text_or_items(value)[::-1],
     "join": lists.join,
     "sum": lists.sum_,
-    "min": lambda value, attribute=None: lists.end(lists.sort(value, attribute=attribute), 0),
-    "max": lambda value, attribute=None: lists.end(lists.sort(value, True, attribute=attribute), 0),
+    "min": _extreme(False),
+    "max": _extreme(True),
     "sort": lists.sort,
     "unique": lists.unique,
     "groupby": lists.groupby,
     "batch": lists.batch,
+    "flatten": lists.flatten,
     "map": map_,
     "select": lists.select,
     "reject": lists.reject,
@@ -245,7 +263,8 @@ FILTERS: dict[str, Callable[..., Any]] = {
     # Hashes and encodings
     **{algorithm: _digest(algorithm) for algorithm in ("md5", "sha1", "sha256", "sha512")},
     "hmac_sha256": lambda value, key: hmac.digest(as_bytes(key), as_bytes(value), "sha256").hex(),
-    "b64encode": lambda value: base64.b64encode(as_bytes(value)).decode(),
+    "uuid": uuid_of,
+    "b64encode": b64encode,
     "b64decode": b64decode,
     "tojson": lambda value: jsontext.dumps(value).decode(),
     "fromjson": from_json,
@@ -256,8 +275,13 @@ FILTERS: dict[str, Callable[..., Any]] = {
 
 # What is passed to one of these is meant to be a list.
 LIST_FILTERS = frozenset({
-    "batch", "first", "groupby", "join", "last", "list", "map", "max", "min", "reject", "rejectattr",
-    "select", "selectattr", "sort", "sum", "unique",
+    "batch", "first", "flatten", "groupby", "join", "last", "list", "map", "max", "min", "reject",
+    "rejectattr", "select", "selectattr", "sort", "sum", "unique",
+})  # fmt: skip
+
+# These may give a value of any kind, so a trial on samples does not tell what they give.
+PASSING_ON = frozenset({
+    "d", "default", "first", "fromjson", "get", "last", "lookup", "max", "min", "regex_search",
 })  # fmt: skip
 
 # `body.name.lower()` reads as Python, but calls these and never a method of the value.
@@ -269,9 +293,13 @@ METHODS: dict[str, Callable[..., Any]] = {
     "strip": FILTERS["trim"],
     "lstrip": _stripping(str.lstrip),
     "rstrip": _stripping(str.rstrip),
-    "zfill": lambda value, width: text(value).zfill(_width(width)),
+    "zfill": lambda value, width: text(value).zfill(padding(width)),
     "join": lambda separator, value: lists.join(value, separator),
     "get": get,
 }
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {"now": dates.now, "range": range_}
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "now": dates.now,
+    "range": range_,
+    "uuid": lambda: str(uuid.uuid4()),
+}

@@ -1,11 +1,12 @@
 """Filters over lists. Each gives a list, never an iterator, so its result can go straight into a body."""
 
 import decimal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import date
 from typing import Any
 
-from gateway.expressions.comparing import TESTS, exact, reading_of
-from gateway.expressions.numbers import Number, add, number
+from gateway.expressions.comparing import TESTS, exact, in_order
+from gateway.expressions.numbers import Number, add, number, padding
 from gateway.expressions.values import (
     MISSING,
     Absent,
@@ -27,7 +28,7 @@ def reader(attribute: Any, default: Any = MISSING, *, needed: bool = True) -> Ca
     """Reads a dotted path, such as `price.net`, from an item."""
     if attribute is None:
         return lambda value: value
-    keys = [int(key) if key.isdecimal() else key for key in text(attribute).split(".")]
+    keys = [int(key) if key.isdecimal() else key for key in text(attribute).strip().split(".")]
 
     def read(value: Any) -> Any:
         if (found := dig(value, *keys)) is not MISSING:
@@ -53,7 +54,7 @@ def to_list(value: Any) -> list[Any]:
 
 
 def end(value: Any, index: int) -> Any:
-    if not (found := text_or_items(value)):
+    if not (found := list(value.values()) if type(value) is _Group else text_or_items(value)):
         raise Absent("an empty list or text where an item is needed")
     return found[index]
 
@@ -69,27 +70,42 @@ def sum_(value: Any, attribute: Any = None, start: Any = 0) -> Number:
     return total
 
 
+def flatten(value: Any, levels: int = -1) -> list[Any]:
+    flat: list[Any] = []
+    deeper = levels - 1
+    for each in items(value):
+        flat += (
+            flatten(each, deeper) if levels and isinstance(each, list | tuple | UnexpectedRepeat) else [each]
+        )
+    return flat
+
+
 def sort(value: Any, reverse: bool = False, case_sensitive: bool = False, attribute: Any = None) -> list[Any]:
-    read = reader(attribute)
-    keys = list(map(read, items(value)))
-    if all(isinstance(found, str) for found in keys) and (reading := reading_of(keys)):
-        return sorted(items(value), key=lambda each: reading(read(each)), reverse=reverse)
-
-    def key(each: Any) -> Any:
-        if (found := read(each)) is None:
-            raise Absent("null where a value to sort by is needed")
-        return found.lower() if isinstance(found, str) and not case_sensitive else exact(found)
-
+    found = items(value)
+    names = attribute.split(",") if isinstance(attribute, str) else [attribute]
+    columns = [_sort_keys(list(map(reader(name), found)), case_sensitive) for name in names]
+    keys = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
     try:
-        return sorted(items(value), key=key, reverse=reverse)
+        return [found[at] for at in sorted(range(len(found)), key=keys.__getitem__, reverse=reverse)]
     except TypeError:
         raise Refused("values of different kinds cannot be sorted") from None
 
 
-def _groups(value: Any, read: Callable[[Any], Any]) -> list[list[Any]]:
+def _sort_keys(keys: list[Any], case_sensitive: bool) -> Sequence[Any]:
+    kinds = set(map(type, keys))
+    if type(None) in kinds:
+        raise Absent("null where a value to sort by is needed")
+    if not any(issubclass(kind, str | date) for kind in kinds):
+        return list(map(exact, keys)) if float in kinds else keys
+    ordered = in_order(keys)
+    return [key.lower() for key in keys] if ordered is keys and not case_sensitive else ordered
+
+
+def _groups(value: Any, read: Callable[[Any], Any], case_sensitive: bool) -> list[list[Any]]:
     groups: dict[object, list[Any]] = {}
     for each in items(value):
-        groups.setdefault(_group_key(read(each)), []).append(each)
+        key = _group_key(read(each))
+        groups.setdefault(key if case_sensitive or not isinstance(key, str) else key.lower(), []).append(each)
     return list(groups.values())
 
 
@@ -102,20 +118,29 @@ def _group_key(value: Any) -> object:
     return value
 
 
-def unique(value: Any, *, attribute: Any = None) -> list[Any]:
-    return [group[0] for group in _groups(value, reader(attribute))]
+def unique(value: Any, *, case_sensitive: bool = True, attribute: Any = None) -> list[Any]:
+    return [group[0] for group in _groups(value, reader(attribute), case_sensitive)]
 
 
-def groupby(value: Any, attribute: Any, default: Any = MISSING) -> list[Any]:
+class _Group(dict[str, Any]):
+    """An object, which can also be read by position, as Jinja's pair is."""
+
+    def __missing__(self, key: object) -> Any:
+        return self[{"0": "grouper", "1": "list"}[str(key)]]
+
+
+def groupby(value: Any, attribute: Any, default: Any = MISSING, case_sensitive: bool = True) -> list[Any]:
     read = reader(attribute, default)
-    groups = [{"grouper": read(group[0]), "list": group} for group in _groups(value, read)]
+    groups = [_Group(grouper=read(group[0]), list=group) for group in _groups(value, read, case_sensitive)]
     return sort(groups, attribute="grouper")
 
 
-def batch(value: Any, size: int) -> list[Any]:
+def batch(value: Any, size: int, fill_with: Any = None) -> list[Any]:
     if size < 1:
         raise Refused("a batch holds at least one item")
     found = list(items(value))
+    if fill_with is not None:
+        found += [fill_with] * (-len(found) % padding(size))
     return [found[start : start + size] for start in range(0, len(found), size)]
 
 

@@ -12,7 +12,7 @@ from gateway.expressions.errors import Invalid, Several
 from gateway.expressions.parsing import is_lone, parse_expression, parse_template
 from gateway.expressions.program import Program
 from gateway.expressions.source import NOWHERE, Path, Place, Text, as_text, place_of
-from gateway.expressions.templates import loop_over, text_code
+from gateway.expressions.templates import counting, loop_over, text_code
 from gateway.expressions.translate import Translator
 from gateway.model.repeats import is_plural
 from gateway.util.spelling import nearest
@@ -89,12 +89,12 @@ class _Builder:
             test = replace(_reading(inner, source["when"]), condition=True)
             holds = program.call(_holds, program.or_missing(test.test(parse_expression(test.source))))
             listed = f"[{item.variable} for {item.variable} in {listed} if {holds}]"
-        loop, target = program.variable(), item.variable
-        inner.local = {**local, "loop": item._replace(variable=loop, parts=())} | {str(name): item}
+        (loop, with_loop), target = counting(translator, source["value"]), item.variable
+        inner.local = {**local, "loop": loop} | {str(name): item}
         value = self.code(inner, source["value"], omitting)
         # The counters cost more than most items do, so they are made only for a loop that reads them.
         if "loop" in repr(source["value"]):
-            target, listed = f"{loop}, {target}", program.call(values.with_loop, listed)
+            target, listed = f"{loop.variable}, {target}", program.call(with_loop, listed)
         return f"[{value} for {target} in {listed}]"
 
 

@@ -143,6 +143,12 @@ def repeat(piece: str, times: Any) -> str:
     return piece * max(count, 0)
 
 
+def padding(width: Any) -> int:
+    if (count := int(to_int(width))) > LONGEST_REPEAT:
+        raise Refused(f"a width over {LONGEST_REPEAT:,}")
+    return count
+
+
 def to_number(value: Any, default: Any = MISSING) -> Any:
     try:
         return number(value)
@@ -181,7 +187,7 @@ def _quantize(value: Number, places: Any, method: str = "common") -> Decimal:
 def round_(value: Any, precision: Any = 0, method: str = "common") -> Number:
     if type(value) is not Decimal:
         value = number(value)
-        if type(value) is int and precision >= 0:
+        if type(value) is int and precision >= 0 and method in _METHODS:
             return value
     result = _quantize(value, precision, method)
     return result if precision > 0 else int(result)

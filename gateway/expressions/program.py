@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gateway.expressions.errors import ExpressionError, MissingName
 from gateway.expressions.source import Place
-from gateway.expressions.values import MISSING, Absent, Refused
+from gateway.expressions.values import MISSING, Absent, Refused, holds
 from gateway.model.failures import Failed
 
 _FUNCTION = """def run(scope):
@@ -20,6 +20,15 @@ _FUNCTION = """def run(scope):
     except Exception as error:
         {on_error}
 """
+
+
+def cause_of(error: Exception) -> str:
+    """Only our own words are shown: another exception's text may quote the value."""
+    if isinstance(error, Refused | Failed):
+        return str(error)
+    if isinstance(error, decimal.DecimalException | OverflowError):
+        return "the result is out of range, or has too many digits to be exact"
+    return f"it cannot be done with these values ({type(error).__name__})"
 
 
 class Site(NamedTuple):
@@ -87,8 +96,8 @@ class Program:
 
     def _either(self, left: Callable[[], Any], right: Callable[[], Any]) -> Any:
         if (found := self._attempt(left)) is MISSING:
-            return right() or left()
-        return found or right()
+            return found if holds(found := right()) else left()
+        return found if holds(found) else right()
 
     def _no_match(self, error: Exception) -> bool:
         explained = self._explain(error)
@@ -106,12 +115,5 @@ class Program:
             step = step.tb_next
         if site.is_path and isinstance(error, LookupError | TypeError):
             return MissingName(f"{site.label} is missing", site.place)
-        # Only our own words are shown: another exception's text may quote the value.
-        if isinstance(error, Refused | Failed):
-            cause = str(error)
-        elif isinstance(error, decimal.DecimalException | OverflowError):
-            cause = "the result is out of range, or has too many digits to be exact"
-        else:
-            cause = f"it cannot be done with these values ({type(error).__name__})"
         kind = MissingName if isinstance(error, Absent) else ExpressionError
-        return kind(f"{site.label}: {cause}", site.place)
+        return kind(f"{site.label}: {cause_of(error)}", site.place)

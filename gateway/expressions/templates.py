@@ -16,6 +16,8 @@ _ESCAPES: dict[str, Callable[[Any], str]] = {
     "xml": escaping.xml_value,
     "header": escaping.header_value,
 }
+_COUNTERS = ("index", "index0", "first", "last", "length")
+_RARE_COUNTERS = ("revindex", "revindex0", "previtem", "nextitem", "depth", "depth0")
 
 
 def text_code(translator: Translator, pieces: list[nodes.Node], kind: str, *, first: bool = False) -> str:
@@ -78,11 +80,22 @@ def loop_over(translator: Translator, each: nodes.Node, name: str) -> tuple[str,
     return listed, item, translator.local | {name: item}
 
 
+def counting(translator: Translator, written: object) -> tuple[Local, Callable[[Any], Any]]:
+    """The name `loop`, and what makes its values for a loop that is written so."""
+    loop = Local(translator.program.variable(), fields=_COUNTERS + _RARE_COUNTERS)
+    rare = any(name in repr(written) for name in _RARE_COUNTERS)
+    return loop, values.with_whole_loop if rare else values.with_loop
+
+
 def _for(translator: Translator, node: nodes.For, kind: str) -> str:
     program = translator.program
     if isinstance(node.target, nodes.Name):
         listed, item, local = loop_over(translator, node.iter, node.target.name)
         target = item.variable
+    elif node.target.find(nodes.Tuple):
+        raise translator.invalid(
+            node, "`for` takes names, not pairs of them", "write `for key, value in ...`"
+        )
     else:
         listed = translator.call(node.iter, values.unpackable, node.iter)
         unpacked = {name.name: Local(program.variable()) for name in node.target.find_all(nodes.Name)}
@@ -91,9 +104,9 @@ def _for(translator: Translator, node: nodes.For, kind: str) -> str:
         each = program.variable()
         test = replace(translator, local=local).test(node.test)
         listed = f"[{each} for {each} in {listed} for {target} in [{each}] if {test}]"
-    loop, kept = program.variable(), program.variable()
-    body = text_code(replace(translator, local=local | {"loop": Local(loop)}), flatten(node.body), kind)
-    rounds = f"{body} for {loop}, {target} in {program.call(values.with_loop, kept)}"
+    (loop, with_loop), kept = counting(translator, node.body), program.variable()
+    body = text_code(replace(translator, local=local | {"loop": loop}), flatten(node.body), kind)
+    rounds = f"{body} for {loop.variable}, {target} in {program.call(with_loop, kept)}"
     repeated = translator.site(node.iter, program.call(values.joined, rounds))
     otherwise = text_code(translator, flatten(node.else_), kind)
     return f"(lambda {kept}: {repeated} if {kept} else {otherwise})({listed})"
@@ -102,6 +115,7 @@ def _for(translator: Translator, node: nodes.For, kind: str) -> str:
 def _set(translator: Translator, node: nodes.Assign, rest: list[nodes.Node], kind: str) -> str:
     if not isinstance(node.target, nodes.Name):
         raise translator.invalid(node, "`set` takes one name", "write `{% set name = value %}`")
-    name = Local(translator.program.variable(), translator.parts(node.node))
+    code = translator.code(node.node)
+    name = Local(translator.program.variable(), translator.parts(node.node), translator.samples(node.node))
     inner = replace(translator, local=translator.local | {node.target.name: name})
-    return f"(lambda {name.variable}: {text_code(inner, rest, kind)})({translator.code(node.node)})"
+    return f"(lambda {name.variable}: {text_code(inner, rest, kind)})({code})"

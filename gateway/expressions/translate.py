@@ -6,19 +6,27 @@ attribute, method or global of Python is in reach. Syntax that has no rule here 
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from jinja2 import nodes
 from jinja2.compiler import operators
 
-from gateway.expressions import comparing, numbers, values
+from gateway.expressions import comparing, numbers, trials, values
 from gateway.expressions.comparing import TESTS
 from gateway.expressions.errors import Invalid
-from gateway.expressions.filters import FILTERS, FUNCTIONS, LIST_FILTERS, METHODS, default_if_needed, format_
+from gateway.expressions.filters import (
+    FILTERS,
+    FUNCTIONS,
+    LIST_FILTERS,
+    METHODS,
+    PASSING_ON,
+    default_if_needed,
+)
 from gateway.expressions.labels import label
 from gateway.expressions.program import Program, Site
 from gateway.expressions.source import Path, Text, Usage, fill, unfilled
+from gateway.expressions.trials import ANYTHING, Samples
 from gateway.util.spelling import nearest
 
 Parts = tuple[str | int, ...]
@@ -57,6 +65,8 @@ class Local(NamedTuple):
 
     variable: str
     parts: Parts = ()
+    samples: Samples = ANYTHING
+    fields: tuple[str, ...] = ()  # all that it has, if that is known
 
 
 @dataclass
@@ -69,6 +79,8 @@ class Translator:
     condition: bool = False
     # The `omit` nodes, by id, that stand where a mapping can leave a key out.
     omissions: frozenset[int] = frozenset()
+    # What each operation gave in its trial.
+    tried: dict[nodes.Node, Samples] = field(default_factory=dict)
 
     def code(self, node: nodes.Node) -> str:
         program = self.program
@@ -85,8 +97,11 @@ class Translator:
                 return f"({self.code(then)} if {self.test(test)} else {otherwise and self.code(otherwise)})"
             case nodes.Or(left=left, right=right) if self.condition:
                 return program.either(self.code(left), self.code(right))
-            case nodes.And() | nodes.Or():
+            case nodes.And() | nodes.Or() if _is_boolean(node.left):
                 return f"({self.code(node.left)} {node.operator} {self.code(node.right)})"
+            case nodes.And() | nodes.Or():
+                settled = program.call(values.deciding, self.code(node.left), str(node.operator == "or"))
+                return f"({settled} or ({self.code(node.right)},))[0]"
             case nodes.Not(node=inner):
                 return f"(not {self.test(inner)})"
             case nodes.UnaryExpr(node=inner):
@@ -113,7 +128,44 @@ class Translator:
         return self.program.call(values.holds, self.code(node))
 
     def call(self, about: nodes.Node, function: Callable[..., Any], *arguments: nodes.Node) -> str:
-        return self.site(about, self.program.call(function, *map(self.code, arguments)))
+        code = self.site(about, self.program.call(function, *map(self.code, arguments)))
+        found = self._try(about, function, list(map(self.samples, arguments)), {})
+        if about is not arguments[0]:
+            self.tried[about] = found
+        return code
+
+    def samples(self, node: nodes.Node) -> Samples:
+        """The values that stand for a node in a trial, once its code is made."""
+        if (value := self._constant(node)) is not values.MISSING:
+            return [value]
+        match node:
+            case nodes.Name(name=name) if name in self.local:
+                return self.local[name].samples
+            case nodes.List() | nodes.Tuple():
+                return trials.like([])
+            case nodes.Dict():
+                return trials.like({})
+            case nodes.Concat():
+                return trials.like("")
+        return self.tried.get(node, ANYTHING)
+
+    def _constant(self, node: nodes.Node) -> Any:
+        """MISSING unless the value is written out. What a variable holds differs from place to place."""
+        if isinstance(node, nodes.Const) and self.filled(node.value) == node.value:
+            return node.value
+        if isinstance(node, nodes.Neg) and type(value := self._constant(node.node)) is int:
+            return -value
+        return values.MISSING
+
+    def _try(
+        self, node: nodes.Node, function: Callable[..., Any], operands: list[Samples], named: dict[str, Any]
+    ) -> Samples:
+        try:
+            return trials.results(function, operands, named)
+        except values.Refused as cause:
+            why, _, fix = str(cause).partition("; ")
+            message = f"`{label(node)}` would fail on every message: {why}"
+            raise self.invalid(node, message, fix or "change the value or the arguments") from None
 
     def site(self, node: nodes.Node, code: str, *, is_path: bool = False) -> str:
         return self.program.site(
@@ -173,13 +225,20 @@ class Translator:
             code, keys = "scope", (root.name, *keys)
         else:
             code = self._given_name(root, keys)
+        if keys and isinstance(keys[0], str) and not any(type(s) is dict for s in self.samples(root)):
+            kind = values.kind_of(self.samples(root)[0])
+            raise self.invalid(node, f"`{label(root)}` is {kind}, which has no fields", "use a filter")
         if may_miss:
             return self.program.call(values.dig, code, *map(repr, keys))
         return self.site(node, code + "".join(f"[{key!r}]" for key in keys), is_path=True) if keys else code
 
     def _given_name(self, node: nodes.Name, keys: Parts) -> str:
         if node.name in self.local:
-            return self.local[node.name].variable
+            local = self.local[node.name]
+            if keys and local.fields and keys[0] not in local.fields:
+                message = f"`{node.name}` has no `{keys[0]}`"
+                raise self.invalid(node, message, nearest(str(keys[0]), local.fields, "fields"))
+            return local.variable
         if node.name == "tables":
             if keys and keys[0] not in self.tables:
                 fix = nearest(str(keys[0]), self.tables, "tables") if self.tables else "add it under `tables`"
@@ -204,9 +263,11 @@ class Translator:
             self.note_usage(node.node, "list")
         if isinstance(key, nodes.Slice):
             bounds = (self.code(bound) if bound else "" for bound in (key.start, key.stop, key.step))
-            return self.site(
-                node, self.program.call(values.text_or_items, container) + f"[{':'.join(bounds)}]"
-            )
+            code = self.program.call(values.text_or_items, container) + f"[{':'.join(bounds)}]"
+            ends = (end and self._constant(end) for end in (key.start, key.stop, key.step))
+            samples = [self.samples(node.node), *([1 if end is values.MISSING else end] for end in ends)]
+            self.tried[node] = self._try(node, _sliced, samples, {})
+            return self.site(node, code)
         return self.site(node, self.program.call(values.item, container, self.code(key)), is_path=True)
 
     def _or_missing(self, node: nodes.Node) -> str:
@@ -220,15 +281,14 @@ class Translator:
         if node.operator == "*" and (_is_text(left) or _is_text(right)):
             return self.call(node, numbers.repeat, *((left, right) if _is_text(left) else (right, left)))
         if node.operator == "%" and _is_text(left):
-            return self.call(
-                node, format_, left, *(right.items if isinstance(right, nodes.Tuple) else [right])
-            )
+            args = right.items if isinstance(right, nodes.Tuple) else [right]
+            return self._named_call(nodes.Filter(left, "format", args, [], None, None, lineno=node.lineno))
         return self.call(node, _OPERATORS[node.operator], left, right)
 
     def _compare(self, node: nodes.Compare) -> str:
         left, tests = node.expr, []
         for operand in node.ops:
-            if operand.op in ("eq", "ne") and _is_word(operand.expr):
+            if operand.op in ("eq", "ne") and _is_word(self.filled(getattr(operand.expr, "value", None))):
                 tests.append(f"{self.code(left)} {operators[operand.op]} {self.code(operand.expr)}")
             else:
                 tests.append(self.call(node, _COMPARISONS[operand.op], left, operand.expr))
@@ -261,15 +321,37 @@ class Translator:
         arguments += map(self.code, node.args)
         arguments += (f"{keyword.key}={self.code(keyword.value)}" for keyword in node.kwargs)
         function = table[name]
+        found = self._try_call(node, name, function, subject)
+        self.tried[node] = ANYTHING if name in PASSING_ON else found
         if name in ("default", "d") and node.args and not isinstance(node.args[0], nodes.Const):
             function, arguments[1] = default_if_needed, f"lambda: {arguments[1]}"
         return self.site(node, self.program.call(function, *arguments))
+
+    def _try_call(
+        self, node: Any, name: str, function: Callable[..., Any], subject: nodes.Node | None
+    ) -> Samples:
+        operands = [self.samples(subject)] if subject else []
+        args = [self._constant(each) for each in node.args]
+        named = {keyword.key: self._constant(keyword.value) for keyword in node.kwargs}
+        if name == "format":
+            args = [1 if each is values.MISSING else each for each in args]
+            operands = [
+                operands[0] if self._constant(node.node) is not values.MISSING else ["%s" * len(args)]
+            ]
+        # No sample can stand for an argument that comes from a message, such as the name of a zone.
+        if values.MISSING in (*args, *named.values()):
+            return ANYTHING
+        if name == "datetime" and len(operands[0]) > 1 and (format := named.get("format", args and args[0])):
+            operands = [[trials.MOMENT.strftime(str(format))]]
+        return self._try(node, function, operands + [[each] for each in args], named)
 
     def _check_arguments(self, node: Any, name: str, function: Callable[..., Any], has_subject: bool) -> None:
         signature = inspect.signature(function)
         try:
             signature.bind(*[None] * (has_subject + len(node.args)), **{k.key: None for k in node.kwargs})
-            fits = not (node.dyn_args or node.dyn_kwargs or (name == "map" and not node.args + node.kwargs))
+            fits = not (
+                node.dyn_args or node.dyn_kwargs or (name == "map" and bool(node.args) == bool(node.kwargs))
+            )
         except TypeError:
             fits = False
         if not fits:
@@ -283,12 +365,29 @@ class Translator:
             if (named := getattr(node.args[position], "value", None)) not in table:
                 fix = nearest(str(named), table, "names")
                 raise self.invalid(node, f"`{name}` needs the name of a filter or test, in quotes", fix)
+            # As if it were written on an item. The list's own trial has no item to reach it with.
+            rest = node.args[position + 1 :]
+            inner = nodes.Filter(nodes.Name("item", "load"), named, rest, [], None, None, lineno=node.lineno)
+            self._check_arguments(inner, str(named), table[str(named)], True)
+            replace(self, local={})._try_call(inner, str(named), table[str(named)], inner.node)
 
 
 def _is_text(node: nodes.Node) -> bool:
     return isinstance(node, nodes.Const) and isinstance(node.value, str)
 
 
-def _is_word(node: nodes.Node) -> bool:
-    """Text without a digit, which no number or date can equal: Python's own `==` is enough for it."""
-    return isinstance(node, nodes.Const) and _is_text(node) and not any(map(str.isdigit, node.value))
+def _is_word(value: Any) -> bool:
+    """Text that no number, date or boolean can equal: Python's own `==` is enough for it."""
+    if not isinstance(value, str):
+        return False
+    return not any(map(str.isdigit, value)) and value.strip().lower() not in ("true", "false")
+
+
+def _is_boolean(node: nodes.Node) -> bool:
+    if isinstance(node, nodes.And | nodes.Or):
+        return _is_boolean(node.left) and _is_boolean(node.right)
+    return isinstance(node, nodes.Compare | nodes.Test | nodes.Not)
+
+
+def _sliced(value: Any, *ends: Any) -> Any:
+    return values.text_or_items(value)[slice(*ends)]

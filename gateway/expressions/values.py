@@ -56,6 +56,11 @@ def holds(value: Any) -> bool:
     return bool(value)
 
 
+def deciding(value: Any, truth: bool) -> tuple[Any, ...]:
+    """The left side of `or` or `and`, in a tuple, if it has the truth that settles the result."""
+    return (value,) if (holds(value) if value else False) is truth else ()
+
+
 def text(value: Any) -> str:
     if type(value) is str:
         return value
@@ -123,6 +128,17 @@ def with_loop(values: list[Any]) -> Iterable[tuple[dict[str, Any], Any]]:
     for index, value in enumerate(values):
         last = index == count - 1
         yield {"index": index + 1, "index0": index, "first": not index, "last": last, "length": count}, value
+
+
+def with_whole_loop(values: list[Any]) -> Iterable[tuple[dict[str, Any], Any]]:
+    """With the counters that few loops read, and so the others do not pay for."""
+    for index, (loop, value) in enumerate(with_loop(values)):
+        loop.update(revindex=len(values) - index, revindex0=len(values) - index - 1, depth=1, depth0=0)
+        if index:
+            loop["previtem"] = values[index - 1]
+        if not loop["last"]:
+            loop["nextitem"] = values[index + 1]
+        yield loop, value
 
 
 def item(container: Any, key: Any) -> Any:

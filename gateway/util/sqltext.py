@@ -36,6 +36,17 @@ def tokens(sql: str) -> Iterator[tuple[str, str]]:
             yield match.lastgroup or "", match[0]
 
 
+def main_clause(sql: str) -> int:
+    """Where the statement proper starts, after WITH and its queries. The SQL must have no comments."""
+    at = depth = 0
+    for _, token in tokens(sql):
+        if not depth and token.lower() in (*_WRITES, "select", "values", "table"):
+            return at
+        depth += (token == "(") - (token == ")")
+        at += len(token)
+    return 0
+
+
 def _comment_end(sql: str, at: int) -> int:
     depth = 1  # comments nest
     for mark in re.finditer(r"/\*|\*/", sql[at:]):

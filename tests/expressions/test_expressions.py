@@ -4,6 +4,7 @@ import re
 import sys
 from decimal import Decimal
 from fractions import Fraction
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -89,7 +90,32 @@ def test_the_manual_names_every_filter():
         ("body.three | default(body.nope)", '"3"'),
         ("body.nope | default(body.zero | default(body.none + 1))", "0"),
         ("body.zero | default(body.three, true)", '"3"'),
-        ("['y' if 'false' else 'n', not '0', not 'no', '0' or 'n/a']", '["n",true,false,"0"]'),
+        ("['y' if 'false' else 'n', not '0', not 'no', '0' or 'n/a']", '["n",true,false,"n/a"]'),
+        (
+            "[{'a': 2, 'b': 1}, {'a': 1, 'b': '10'}, {'a': 1, 'b': 9}]"
+            " | sort(attribute='a,b') | map(attribute='b')",
+            '[9,"10",1]',
+        ),
+        ("'%x %04X %o %.3d' | format(255, '255', 8, 7)", '"ff 00FF 10 007"'),
+        (
+            "['YQ' | b64decode, 'YQ==' | b64decode, 'Pz8_' | b64decode, 'Pz8/' | b64decode]",
+            '["a","a","???","???"]',
+        ),
+        (
+            "[[['a', 1], ['a', 2]] | urlencode, [null, [[]], {'a': [1]}] | flatten]",
+            '["a=1&a=2",[null,{"a":[1]}]]',
+        ),
+        ("[body.secret | int('n/a') | length, body.secret | number(none) | default(1)]", "[3,1]"),
+        ("[uuid() != uuid(), uuid() | length]", "[true,36]"),
+        (
+            "'python.org' | uuid('6ba7b810-9dad-11d1-80b4-00c04fd430c8')",
+            '"886313e1-3b8a-5372-9b90-0c9aee199e5d"',
+        ),
+        ("'ab' | regex_replace('$', 'ž')", '"abž"'),
+        (r"'žluť' | regex_replace('(?P<l>l)(x)?', '<\\g<l>\\2\\\\>')", r'"ž<l\\>uť"'),
+        ("'a=1 b=2' | regex_findall('(.)=(.)')", '[["a","1"],["b","2"]]'),
+        ("['a1', 'b'] | select('search', '[0-9]')", '["a1"]'),
+        ("('a' * 100000 ~ '!') is match('(a+)+$')", "false"),
         ("[{'on': 'false'}, {'on': 'true'}] | selectattr('on')", '[{"on":"true"}]'),
         ("'2026-04-30+02:00' | timezone('UTC')", '"2026-04-29T22:00:00Z"'),
         ("['2026-04-30-05:00' | date, '2026-04-30Z' | date]", '["2026-04-30","2026-04-30"]'),
@@ -168,6 +194,56 @@ def test_a_flag_in_text_holds_only_if_it_is_true(source):
         assert bool(in_text.value(scope)) is bool(in_loop.build(scope)) is paid
 
 
+VALUES = [True, False, None, 0, 1, 3, Decimal("3.0"), "", "true", " False", "0", "1", "3", "a", [], [0], {}]
+
+
+def written(value):
+    return jsontext.dumps(value).decode()
+
+
+@pytest.mark.parametrize("left", VALUES, ids=repr)
+def test_equality_is_the_same_from_either_side_and_in_any_spelling(left):
+    for right in VALUES:
+        forms = [f"a == {written(right)}", f"{written(left)} == b", f"{written(right)} == a", "b == a"]
+        forms += [f"not (a != {written(right)})", "a is eq(b)", "a in [b]"]
+        results = Expression(f"[{', '.join(forms)}]").evaluate({"a": left, "b": right})
+        assert len(set(results)) == 1, (right, results)
+    assert Expression("a == 'true'").holds({"a": left}) is (left is True or left == "true")
+
+
+@pytest.mark.parametrize("value", VALUES, ids=repr)
+def test_there_is_one_rule_of_truth(value):
+    truth = value in (True, 3, "true", "1", "3", "a", [0])
+    for source in (
+        "f",
+        "not (not f)",
+        "(f and true) == true",
+        "(f or 'other') != 'other'",
+        "not (not (f and true))",
+        "true if f else false",
+        "[f] | select | length",
+        "[{'f': f}] | selectattr('f') | length",
+        "f | default('other', true) != 'other'",
+    ):
+        condition = Expression(source)
+        assert condition.holds({"f": value}) is condition.matches({"f": value}) is truth, source
+    if value in (True, False, "true", " False", "0", "1"):
+        assert Expression("[(f and true) | bool, (f or false) | bool]").evaluate({"f": value}) == [truth] * 2
+
+
+def test_no_filter_is_refused_for_what_another_gives_if_the_two_can_work():
+    """The trials at load know only samples. A wider choice of values must not prove them wrong."""
+    values = [*VALUES, "2026-03-01", "2026-03-01 10:00Z", "YQ", "[1]", 1772355600, [[1, 2]], ["b"], {"a": 1}]
+    seconds = ("upper", "abs", "timestamp", "date", "sum", "keys", "length", "bool", "b64decode", "fromjson")
+    for first, second in product(FILTERS, seconds):
+        try:
+            Expression(f"a | {first} | {second}")
+        except Invalid as error:
+            for value in values if "every message" in str(error) else ():
+                with pytest.raises(Exception):  # noqa: B017
+                    FILTERS[second](FILTERS[first](value))
+
+
 def test_a_default_that_is_needed_and_missing_is_named():
     with pytest.raises(MissingName, match=r"body\.old is missing"):
         as_json("body.new | default(body.old)")
@@ -186,11 +262,11 @@ def test_one_true_side_of_or_is_a_match():
         ("body.secret | date", "not an ISO 8601 date"),
         ("body.secret | datetime('%Y')", "does not fit"),
         ("0 | timezone(body.secret)", "unknown time zone"),
-        ("'2026-01-01T10:00' | timezone('UTC')", "without an offset"),
+        ("'2026-01-01T10:00' | trim | timezone('UTC')", "without an offset"),
         ("body.secret | fromjson", "not JSON"),
         ("body.secret | truncate(body.secret)", "cannot be done"),
         ("body.three + body.three", "| number"),
-        ("true * 2", "true or false where a number"),
+        ("[true][0] * 2", "true or false where a number"),
         ("1 / body.zero", "division by zero"),
         ("'' ~ body.items", "a list where text"),
         ("'' ~ headers.binary", "not UTF-8"),
@@ -206,7 +282,7 @@ def test_one_true_side_of_or_is_a_match():
         ("'x' * body.n", "longer than"),
         ("'x' | pad_left(body.n)", "width over"),
         ("range(body.n)", "range of over"),
-        ("[1] * body.n", "a list where a number"),
+        ("body.items * body.n", "a list where a number"),
         ("('x' * 100000) | replace('x', 'y' * 100000)", "longer than"),
         ("range(100000) | join('y' * 100000)", "longer than"),
         ("('[' * 200 ~ ']' * 200) | fromjson", "deeper"),
@@ -243,6 +319,35 @@ def test_a_failure_names_its_cause_and_no_value(source, cause):
         ("'body'.a", "has no fields"),
         ("tables.zones", "no table `zones`"),
         ("body.a" + " | trim" * 300, "too long"),
+        ("'%e' | format(body.a)", "a format takes"),
+        ("'%s %s' % body.a", "a value for each"),
+        ("body.a | timezone('Prag')", "unknown time zone"),
+        ("body.a | datetime(tz='Prag')", "unknown time zone"),
+        ("body.a | datetime('dd.MM.yyyy') | timezone('UTC')", "without an offset"),
+        ("body.a | datetime('%-d')", "does not fit"),
+        ("body.a | date | timestamp", "without an offset"),
+        ("body.a | date('Y-m-d')", "strftime's codes"),
+        ("body.a | from_timestamp('millis')", "the unit is one of"),
+        ("body.a | int | length", "a number where a list"),
+        ("now() | isoformat('sec')", "every message"),
+        ("now() - body.a", "a date where a number"),
+        ("now().year", "has no fields"),
+        ("(body.a | split(',')).first", "has no fields"),
+        ("body.a | split(',') | upper", "a list where text"),
+        ("body.a | split('')", "every message"),
+        ("body.a | round(2, 'up')", "'ceil' or 'floor'"),
+        ("body.a | money('EURO')", "three-letter code"),
+        ("body.a | pad_left(5, 'ab')", "every message"),
+        ("body.a | batch(0)", "at least one"),
+        ("body.a / 0", "division by zero"),
+        ("body.a[::0]", "every message"),
+        ("body.a | max(true)", "does not take"),
+        ("body.a | map('round', 2, 'up')", "'ceil' or 'floor'"),
+        ("body.a | map('upper', attribute='b')", "does not take"),
+        ("body.a | selectattr('b', '>')", "does not take"),
+        ("body.a | regex_search('(?=a)')", "RE2"),
+        ("body.a | regex_search('a', 1)", "no such group"),
+        (r"body.a | regex_replace('(a)', '\1')", "control characters"),
     ],
 )
 def test_refused_at_load(source, words):

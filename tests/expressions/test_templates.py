@@ -76,7 +76,17 @@ def test_a_failure_in_a_file_names_its_line():
 
 @pytest.mark.parametrize(
     "source",
-    ["{{ a", "{% include 'x' %}", "{% macro m() %}{% endmacro %}", "{% if a %}{% set b = 1 %}{% endif %}"],
+    [
+        "{{ a",
+        "{% include 'x' %}",
+        "{% macro m() %}{% endmacro %}",
+        "{% if a %}{% set b = 1 %}{% endif %}",
+        "{% for a in b %}{{ loop.count }}{% endfor %}",
+        "{% for a, (b, c) in d %}{% endfor %}",
+        "{% for a in b | tojson %}{% endfor %}",
+        "{% set day = now() %}{{ day.year }}",
+        "ids: {{ a | map(attribute='id') }}",
+    ],
 )
 def test_refused_at_load(source):
     with pytest.raises(Invalid):
@@ -180,6 +190,11 @@ def test_a_mapping_has_the_shape_of_its_yaml():
         "lines": [{"at": 1, "each": [2, 4]}, {"at": 2, "each": [5, 10]}],
     }
     assert mapping.names == {"body"}
+
+
+def test_a_mappings_loop_has_every_counter():
+    value = ["{{ loop.revindex }}", "{{ loop.previtem | default(0) }}", "{{ loop.nextitem | default(0) }}"]
+    assert Mapping({"for_each": "a or []", "value": value}).build({"a": [7, 8]}) == [[2, 0, 8], [1, 7, 0]]
 
 
 @pytest.mark.parametrize("value", ["abc", {"a": 1}, 5])

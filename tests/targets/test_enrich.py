@@ -128,6 +128,50 @@ async def test_a_lookup_by_sql(enriched, target, sql, database_url):
     assert [len(call.json["is"]) for call in target.calls[1:]] == [2, 0]
 
 
+COLUMNS = {
+    "19.99::real": 19.99,
+    "array[19.99, null]::real[]": [19.99, None],
+    "'NaN'::real": "NaN",
+    "'1 year 1 month'::interval": "1 year 1 mon",
+    "array['-1 second'::interval]": ["-00:00:01"],
+    "'infinity'::timestamptz": "infinity",
+    "'-infinity'::date": "-infinity",
+    "'9999-12-31'::date": "9999-12-31",
+    "'0044-03-15 BC'::date": "0044-03-15 BC",
+    "'2026-03-01 10:00:00.5+01'::timestamptz": "2026-03-01T09:00:00.500000+00:00",
+    "array['2026-03-01 10:00', 'infinity', null]::timestamp[]": ["2026-03-01T10:00:00", "infinity", None],
+    "null::timestamp": None,
+    "int4range(1, 5)": "[1,5)",
+    "'{[1,2), [4,5)}'::int4multirange": "{[1,2),[4,5)}",
+    "point(1, 2)": "(1,2)",
+    "row(1, 'a')": "(1,a)",
+    "b'101'": "101",
+    "'10.0.0.1'::inet": "10.0.0.1",
+    "'24:00'::time": "24:00:00",
+    "'10:00:00.5'::time": "10:00:00.500000",
+}
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "select {}",
+        "insert into t values (1) returning {}",
+        "with w as (insert into t values (1) returning n) select {} from w",
+    ],
+)
+async def test_columns_are_as_postgresql_prints_them(route, target, sql, database_url, statement):
+    database = sql.value("select current_database()")
+    sql.script(f"""create table t (n int); alter database "{database}" set datestyle = 'German';
+        alter database "{database}" set timezone = 'Asia/Tokyo'""")
+    columns = ", ".join(f"{column} as c{n}" for n, column in enumerate(COLUMNS))
+    lookup = {"into": "row", "postgres": {"url": database_url, "sql": statement.format(columns)}}
+    steps = [{"enrich": lookup}, {"transform": "{{ row | values }}"}]
+    orders = route({"http": {"url": target.url, "idempotent": True}}, steps=steps)
+    assert await orders.verdict() == "delivered"
+    assert target.calls[0].json == list(COLUMNS.values())
+
+
 def test_the_cache_is_bounded_in_count_and_in_memory():
     few = Cache(2, 10**6)
     for key in "abac":

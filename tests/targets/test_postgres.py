@@ -39,6 +39,7 @@ async def test_values_arrive_exactly_or_not_at_all(route, sql, database_url):
         "price": ({b"0.10": "0.10"}, [b"0.001", b"-1"]),
         "amount": ({b"0.10": "0.10", b"0.000": "0.00"}, [b"0.001"]),
         "text": ({b'"a\'; drop --"': "a'; drop --", b"1.50": "1.50"}, [b'"a\\u0000"']),
+        "varchar": ({b"0.00000025": "0.00000025"}, []),
         "char(3)": ({b'"abc"': "abc"}, [b'"abcd"']),
         "code": ({b'"abc"': "abc"}, [b'"abcd"']),
         "bool": ({b"false": "false"}, [b"7"]),
@@ -51,9 +52,34 @@ async def test_values_arrive_exactly_or_not_at_all(route, sql, database_url):
                 b'"2025-02-01T10:00:00+02:00"': "2025-02-01 08:00:00",
                 b'"2025-02-01+02:00"': "2025-01-31 22:00:00",
             },
-            [b'"now"'],
+            [b'"now"', b"1701101200000", b'"1701101200000"', b"1701101200", b'"2026-03-01 10:00 CST"'],
         ),
-        "interval": ({b'"PT1H30M"': "01:30:00"}, [b'"soon"']),
+        "timestamptz": ({b'"infinity"': "infinity"}, [b"1701101200000", b'"3/1/2026 10:00:00 AM"']),
+        "timestamp(3)": (
+            dict.fromkeys([b'"/Date(1772355600000)/"', b'"1 Mar 2026 10:00 CET"'], "2026-03-01 09:00:00"),
+            [],
+        ),
+        "time": ({b'"10:30"': "10:30:00", b'"24:00:00"': "24:00:00"}, [b'"10.5"', b"103000", b'"10:30Z"']),
+        "timetz": ({b'"10:30:00Z"': "10:30:00+00"}, [b'"10:30:00"', b'"now"', b'"10:30 CST"']),
+        "interval": (
+            {
+                **dict.fromkeys([b'"PT1H30M"', b'"1h30m0s"', b'"01:30:00"', b"5400"], "01:30:00"),
+                b'"1 year 1 mon -1 days +02:03:04.5"': "1 year 1 mon -1 days +02:03:04.5",
+                b'"1 day, 2:03:04"': "1 day 02:03:04",
+                b'"PT-1H-30M"': "-01:30:00",
+            },
+            [b'"soon"', b'"1.02:03:04"', b'"-1h30m0s"', b'"1:30.5"', b'"1,5 hours"', b"5400000000000", b'""'],
+        ),
+        "money": ({b"19.99": "$19.99", b'"$1,234.50"': "$1,234.50"}, [b"19.999", b'"19,99"', b'"$0.001"']),
+        "money[]": ({b"[1.5]": "{$1.50}"}, [b"[19.999]"]),
+        "daterange": (
+            {b'"[2026-03-01,2026-04-01)"': "[2026-03-01,2026-04-01)", b'"(,20260301)"': "(,2026-03-01)"},
+            [b'"[01/02/2026,)"', b'"(,today]"'],
+        ),
+        "datemultirange": (
+            {b'"{[2026-03-01,2026-03-02), [2026-04-01,)}"': "{[2026-03-01,2026-03-02),[2026-04-01,)}"},
+            [b'"{[2026-03-01,2026-03-02), [today,)}"'],
+        ),
         "uuid": ({f'"{uuid}"'.encode(): uuid}, [b'"x"']),
         "jsonb": ({f"[{exact}]".encode(): f"[{exact}]", b'"s"': '"s"'}, [b'"\\u0000"']),
         "int[]": ({b"[1, null]": "{1,NULL}"}, [b"[1.5]", b"1"]),
@@ -71,6 +97,14 @@ async def test_values_arrive_exactly_or_not_at_all(route, sql, database_url):
             assert await orders.verdict(b'{"v": %s}' % value) == "delivered", (kind, value)
         assert [row["v"] for row in sql(f"select v::text from t{n} order by n")] == list(good.values())
         await orders.clients.close()
+
+
+async def test_milliseconds_for_a_time_are_rejected_with_the_way_to_read_them(route, sql, database_url):
+    sql.script("create table t (at timestamptz)")
+    outcome = await route(postgres(database_url, "insert into t values (:at)", "at")).send(
+        {"at": 1701101200000}
+    )
+    assert "from_timestamp('ms')" in outcome.failure.detail
 
 
 async def test_casts_text_and_comments_hold_no_parameters(route, sql, database_url):
