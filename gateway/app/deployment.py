@@ -12,7 +12,6 @@ from gateway.alerting import heartbeat
 from gateway.alerting import job as alerting
 from gateway.amqp import Refused
 from gateway.clients import Clients
-from gateway.components.sources import outbox
 from gateway.config import Project
 from gateway.engine.context import Context
 from gateway.model.condition import WorkerCondition
@@ -80,7 +79,7 @@ class Deployment:
             "replay": partial(self._keep_running, replay.run),
             "upkeep": partial(self._keep_running, upkeep.run),
             "removed routes": partial(self._keep_running, removed.run),
-            "outbox": partial(self._keep_running, outbox.run),
+            "sources": partial(self._keep_running, _run_sources),
         }
         watch: dict[str, Job] = {
             "heartbeat": partial(heartbeat.run, telemetry=telemetry),
@@ -143,6 +142,13 @@ class Deployment:
                 log.error("internal defect", exc_info=error)
                 pause = 5.0
             await wait_for_event(context.stopping, pause)
+
+
+async def _run_sources(context: Context) -> None:
+    async with asyncio.TaskGroup() as sources:
+        for route in context.project.routes.values():
+            for source in route.from_.kinds:
+                sources.create_task(source.run(context, route))
 
 
 async def _after(predecessor: asyncio.Task[None] | None, part: Callable[[], Awaitable[None]]) -> None:

@@ -11,8 +11,8 @@ from gateway.amqp import Broker
 from gateway.app.deployment import Deployment
 from gateway.app.loading import REFUSED, Loaded, compile_for, load_again
 from gateway.app.signals import Signals
-from gateway.components.sources.http import Listener
 from gateway.config import Project, service_urls
+from gateway.config.registry import SOURCES
 from gateway.model.condition import WorkerCondition
 from gateway.model.counts import WorkerReport
 from gateway.pipeline import Pipeline
@@ -39,7 +39,8 @@ class Worker:
         self._drain_time = max(drain_timeout - _CLOSING, drain_timeout / 2)
         self._closing_time = drain_timeout - self._drain_time
         self._deployment = self._deploy(loaded)
-        self._http_sources = Listener(broker, self._shared.controls.ready)
+        services = (source.service(broker, self._shared.controls.ready) for source in SOURCES.all().values())
+        self._sources = list(filter(None, services))
         self._retiring: set[asyncio.Task[None]] = set()
         self._was_ready = False
 
@@ -59,7 +60,7 @@ class Worker:
         return self._shared.telemetry.report(self.condition())
 
     async def run(self, signals: Signals, each_tick: Callable[[], None] = lambda: None) -> None:
-        await self._http_sources.serve(self.project)
+        await self._serve(self.project)
         _tune_collector()
         # Without one of these the worker would look alive and do nothing, so it ends, to be replaced.
         loops = (self.broker.keep_connected(), self._shared.controls.run(), self._tick(each_tick))
@@ -76,7 +77,7 @@ class Worker:
             log.info("draining")
         drained, *_ = await asyncio.gather(
             self._deployment.stop(self._drain_time),
-            self._http_sources.close(self._drain_time),
+            *(source.close(self._drain_time) for source in self._sources),
             *self._retiring,
         )
         if not drained:
@@ -88,6 +89,10 @@ class Worker:
             task.result()
         log.info("stopped")
 
+    async def _serve(self, project: Project) -> None:
+        for source in self._sources:
+            await source.serve(project)
+
     def _deploy(self, loaded: Loaded) -> Deployment:
         self._shared.use(loaded.project)
         for warning in loaded.project.warnings:
@@ -98,7 +103,7 @@ class Worker:
         if (loaded := await load_again(self.broker, self.project.root)) is None:
             return
         try:
-            await self._http_sources.serve(loaded.project)
+            await self._serve(loaded.project)
         except InvalidInput as error:
             log.error(REFUSED, error=str(error))
             return

@@ -21,19 +21,19 @@ def ddl(
     project: ProjectDir = Path(),
 ) -> None:
     """Print the SQL that creates the project's outbox tables."""
+    from gateway.components.sources.outbox import table as tables
+    from gateway.components.sources.outbox.config import Outbox, table_name
     from gateway.config import load_project
     from gateway.config.models.base import Invalid
-    from gateway.config.models.source import Outbox, table_name
     from gateway.config.registry import FORMATS
-    from gateway.store import outbox as tables
 
     if route and table:
         raise InvalidInput("give a route or --table, not both")
     if table is None and (route or any((project / "routes").glob("*.y*ml"))):
         sources = {
-            name: tables.ddl(each.from_.outbox.table, binary=FORMATS[each.from_.format].binary)
+            name: tables.ddl(source.table, binary=FORMATS[each.from_.format].binary)
             for name, each in load_project(project, lenient=True).routes.items()
-            if each.from_.outbox
+            if (source := each.from_.given("outbox"))
         }
         if route and route not in sources:
             raise NotFound(f"no route `{route}` has an outbox; those that do: {', '.join(sources) or 'none'}")

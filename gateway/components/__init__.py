@@ -1,1 +1,33 @@
-"""What a route is built from. Each source, format, step and target is one folder."""
+"""Sources, formats, steps and targets. Each is one folder, and one line in `config/registry.py`."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from gateway.components.doctor import Examination
+    from gateway.config import Problem
+    from gateway.config.models.base import Model
+    from gateway.config.models.route import Route
+
+C = TypeVar("C")
+
+
+class Component(Generic[C]):
+    """One use of a source, step or target. A subclass's docstring describes its key in the reference."""
+
+    takes: ClassVar[Any]  # the type of the key's value, which is None where the key is left out
+
+    def __init__(self, key: str, holder: "Model") -> None:
+        self.key, self.holder = key, holder
+        self.config: C = holder.given(key)
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        """Sets the attributes that depend on `config`."""
+
+    def lint(self, route: "Route", routes: "list[Route]") -> "Iterable[Problem]":
+        """Mistakes that its own keys do not show."""
+        return ()
+
+    async def doctor(self, examination: "Examination") -> None:
+        """Looks at what it needs outside the gateway, and changes nothing there."""

@@ -25,8 +25,9 @@ _ELSEWHERE = {
 
 def lint_routes(routes: list[Route], settings: Settings) -> Iterator[Problem]:
     yield from _shared(routes)
-    yield from _shared_sources(routes)
     for route in routes:
+        for kind in route.kinds:
+            yield from kind.lint(route, routes)
         yield from _names(route)
         yield from _queues(route, settings.namespace)
         yield from _without_effect(route)
@@ -48,21 +49,6 @@ def _shared(routes: list[Route]) -> Iterator[Problem]:
                 "so each would take the other's messages",
                 "give each route its own queue, bound to one exchange; or make one route with branches",
             )
-
-
-def _shared_sources(routes: list[Route]) -> Iterator[Problem]:
-    owners: dict[object, Route] = {}
-    for route in routes:
-        source = route.from_
-        if (http := source.http) and (first := owners.setdefault(http.path, route)) is not route:
-            problem = f"the route `{first.name}` already takes the path `{http.path}`"
-            yield Problem.at(source.place_of("http"), problem, "give each route its own `path`")
-        if outbox := source.outbox:
-            table = outbox.url, outbox.table.removeprefix("public.")
-            if (first := owners.setdefault(table, route)) is not route:
-                problem = f"the route `{first.name}` already reads the outbox `{outbox.table}`"
-                fix = "give each route its own `table`, or have one route publish to an exchange"
-                yield Problem.at(source.place_of("outbox"), problem, fix)
 
 
 def _names(route: Route) -> Iterator[Problem]:
@@ -126,7 +112,7 @@ def _topic_matches(pattern: str, key: str) -> bool:
 def _may_stop(route: Route, branch: Branch) -> bool:
     """Whether something could keep a message from going round a second time."""
     steps = (*route.steps, *branch.steps)
-    return any(each.when for each in route.to) or any(step.filter or step.python for step in steps)
+    return any(each.when for each in route.to) or any(step.kind.may_filter for step in steps)
 
 
 def _without_effect(route: Route) -> Iterator[Problem]:

@@ -5,10 +5,12 @@ component's `__init__.py` and `config.py` leave its run-time code to be imported
 """
 
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
     from gateway.components.formats import FormatType
+    from gateway.components.sources import SourceType
+    from gateway.components.steps import StepType
 
 T = TypeVar("T")
 
@@ -27,10 +29,22 @@ class Registry(Generic[T]):
         return {name: self[name] for name in self.references}
 
 
+SOURCES: "Registry[SourceType[Any]]" = Registry(
+    outbox="gateway.components.sources.outbox:OutboxSource",
+    http="gateway.components.sources.http:Http",
+)
 FORMATS: "Registry[FormatType]" = Registry(
     json="gateway.components.formats.json:Json",
     xml="gateway.components.formats.xml:Xml",
     form="gateway.components.formats.form:Form",
     text="gateway.components.formats.text:Text",
     bytes="gateway.components.formats.binary:Bytes",
+)
+STEPS: "Registry[StepType[Any]]" = Registry(
+    validate="gateway.components.steps.validate:Validate",
+    filter="gateway.components.steps.filter:Filter",
+    enrich="gateway.components.steps.enrich:EnrichStep",
+    transform="gateway.components.steps.transform:Transform",
+    template="gateway.components.steps.template:TemplateFile",
+    python="gateway.components.steps.python:Python",
 )

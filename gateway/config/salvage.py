@@ -9,10 +9,12 @@ from pydantic import ValidationError
 from gateway.config.models.base import Loading
 from gateway.config.models.route import Route
 from gateway.config.reading import validate
+from gateway.config.registry import STEPS
 from gateway.config.yamlfile import Keys
 from gateway.util.spelling import closest
 
 _KEYS = [field.alias or name for name, field in Route.model_fields.items()]
+_ONLY_JUDGES = [(key,) for key, step in STEPS.all().items() if step.only_judges]
 _MOST_DROPPED = 100
 # No other part of a route relies on an option under one of these.
 _CALLS = ("http", "postgres", "python")
@@ -43,7 +45,7 @@ def salvage(data: Keys, root: Path) -> Route | None:
             continue
         if key == "from" and within and within[0] != "queue" and within[0] in data["from"]:
             del data["from"][within[0]]
-        elif key == "steps" and within[1:2] in (("filter",), ("validate",)):
+        elif key == "steps" and within[1:2] in _ONLY_JUDGES:
             del data["steps"][within[0]]
         elif key == "steps":
             # What follows any other broken step may rely on the body or the name that it gives.

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import BaseModel
 
-from gateway.config.models.route import Branch, Route
-from gateway.config.models.steps import Step
+from gateway.config.models.route import Branch, Route, Step
 from gateway.config.names import ITEM_NAMES, MESSAGE_NAMES, TARGET_NAMES
 from gateway.expressions.fields import Compiled
 from gateway.expressions.source import Path
@@ -45,10 +44,11 @@ def first_schemas(route: Route) -> tuple[str, ...]:
     """The schemas that every message must pass as it arrived."""
     schemas = []
     for step in route.steps:
-        if step.validate_:
-            schemas.append(step.validate_)
-        elif not step.enrich:
+        kind = step.kind
+        if kind.may_filter or kind.makes:
             break
+        if kind.schema:
+            schemas.append(kind.schema)
     return tuple(schemas)
 
 
@@ -69,20 +69,14 @@ def _in(value: object, known: Known) -> list[Use]:
 def _steps(steps: tuple[Step, ...], known: Known, found: list[Use]) -> Known:
     for step in steps:
         found += _in(step, known)
-        if step.validate_:
-            known = replace(known, schemas=(*known.schemas, step.validate_))
-        elif step.enrich:
-            known = known.plus(step.enrich.into)
-        elif not step.filter:
-            known = Known(known.names, made=_fields_made(step))
+        kind = step.kind
+        if kind.makes:
+            known = Known(known.names, made=kind.fields_made)
+        if kind.schema:
+            known = replace(known, schemas=(*known.schemas, kind.schema))
+        if kind.lookup:
+            known = known.plus(kind.lookup)
     return known
-
-
-def _fields_made(step: Step) -> tuple[str, ...] | None:
-    source = getattr(step.transform, "source", None)
-    if not isinstance(source, dict) or any(key == "for_each" or "{" in key for key in source):
-        return None
-    return tuple(source)
 
 
 def _branch(branch: Branch, known: Known, found: list[Use]) -> Known:

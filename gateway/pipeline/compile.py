@@ -6,16 +6,12 @@ from contextlib import contextmanager
 from gateway.clients import Clients
 from gateway.components.formats.decode import Decoder
 from gateway.components.hooks import modules
-from gateway.components.hooks.calling import hook_step, load_hook
-from gateway.components.steps.enrich.step import compile_enrich
-from gateway.components.steps.transform import filter_step, transform_step
-from gateway.components.steps.validate.step import validate_step
+from gateway.components.steps import Site
 from gateway.components.targets import compile_target
 from gateway.config import Problem, Project, ProjectInvalid
-from gateway.config.models import steps as models
+from gateway.config.models import route as models
 from gateway.config.models.route import Route
 from gateway.expressions import Invalid, Place
-from gateway.model.failures import Stage
 from gateway.pipeline.pipeline import Branch, Pipeline, Step
 from gateway.util.errors import InvalidInput
 
@@ -73,26 +69,9 @@ class _RouteCompiler:
         """`body` says what the body is before the steps, as a format or "any"; it is also given after."""
         steps = []
         for step in given:
+            kind = step.kind
             with self._reporting(step.place):
-                steps.append(self._step(step, body))
-            if step.python:
-                body = "any"
-            elif mapping := step.template or step.transform:
-                body = "text" if isinstance(mapping, models.TextTemplate) else "json"
+                run = kind.compile(Site(self._route, self._project, self._clients, self._decoder, body))
+                steps.append(Step(run, kind.waits, kind.stage, str(step.place)))
+            body = kind.makes or body
         return tuple(steps), body
-
-    def _step(self, step: models.Step, body: str) -> Step:
-        place = str(step.place)
-        if step.validate_:
-            check = validate_step(step.validate_, self._project.root, body, self._decoder)
-            return Step(check, False, Stage.VALIDATE, place)
-        if step.filter:
-            return Step(filter_step(step.filter), False, Stage.FILTER, place)
-        if step.enrich:
-            return Step(compile_enrich(step.enrich, self._route, self._clients), True, Stage.ENRICH, place)
-        if step.python:
-            hook = load_hook(step.python.call, self._project, step.python.timeout, Stage.PYTHON, place)
-            return Step(hook_step(hook), True, Stage.PYTHON, place)
-        mapping = step.template or step.transform
-        assert mapping
-        return Step(transform_step(mapping.build), False, Stage.TRANSFORM, place)

@@ -11,7 +11,7 @@ import aiohttp
 import pytest
 
 from gateway.amqp import Broker
-from gateway.components.sources.http import Listener
+from gateway.components.sources.http.listener import Listener
 from gateway.config import load_project, read_project
 from gateway.util import signing
 from gateway.util.errors import InvalidInput

@@ -7,9 +7,9 @@ import asyncpg
 import pytest
 
 from gateway.amqp import Broker
-from gateway.components.sources import outbox
+from gateway.components import sources
+from gateway.components.sources.outbox import table
 from gateway.config import load_project
-from gateway.store import outbox as table
 from tests.support import eventually, wait_until
 
 QUEUE = "gateway.orders.in"
@@ -30,7 +30,8 @@ async def relay(offline_project, amqp_url, database_url, rabbit):
             await eventually(lambda: not broker.problem)
             project, database = load_project(offline_project.path), SimpleNamespace(url=database_url)
             context = SimpleNamespace(project=project, broker=broker, database=database, stopping=stopping)
-            tasks.append(asyncio.create_task(outbox.run(context)))
+            route = project.routes["orders"]
+            tasks.append(asyncio.create_task(route.from_.kinds[0].run(context, route)))
             return broker
 
         yield start
@@ -71,7 +72,7 @@ async def test_rows_outlast_a_missing_table_a_lost_broker_and_a_deleted_queue(
 ):
     link = proxy(amqp_url)
     broker = await relay(link.url, poll="50ms")
-    await eventually(lambda: "gateway outbox ddl" in outbox.problems.get("orders", ""))
+    await eventually(lambda: "gateway outbox ddl" in sources.problems.get("orders", ""))
     link.refuse()
     await eventually(lambda: broker.problem)
     rabbit.delete(QUEUE)
@@ -93,7 +94,7 @@ async def test_rows_outlast_a_missing_table_a_lost_broker_and_a_deleted_queue(
         b'{"total": 12345678901234567.89}',
         row["message_id"],
     )
-    await eventually(lambda: not outbox.problems)
+    await eventually(lambda: not sources.problems)
 
 
 async def test_a_full_queue_keeps_the_rows_in_the_table(relay, sql, rabbit):
@@ -101,7 +102,7 @@ async def test_a_full_queue_keeps_the_rows_in_the_table(relay, sql, rabbit):
     sql.script(table.ddl("gateway_outbox"))
     sql(SERIES, 5)
     await relay()
-    await eventually(lambda: outbox.problems)
+    await eventually(lambda: sources.problems)
     assert sql.value("select count(*) from gateway_outbox") == 2
 
     taken = rabbit.drain(QUEUE)

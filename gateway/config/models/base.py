@@ -14,6 +14,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     GetJsonSchemaHandler,
     GetPydanticSchema,
     ModelWrapValidatorHandler,
@@ -27,7 +28,7 @@ from pydantic import (
 from pydantic_core.core_schema import literal_schema
 
 from gateway.config.namespace import DEFAULT_NAMESPACE
-from gateway.config.registry import FORMATS
+from gateway.config.registry import FORMATS, Registry
 from gateway.config.units import parse_duration, parse_rate, parse_size
 from gateway.expressions.errors import Invalid as Invalid
 from gateway.expressions.source import NOWHERE, Text, place_of, plain
@@ -83,6 +84,11 @@ class Model(BaseModel):
         """The value of a key that a component added."""
         return getattr(self, field_name(key))
 
+    def components(self, registry: Registry[T]) -> list[T]:
+        """Those whose key is given here."""
+        kinds: dict[str, Any] = registry.all()
+        return [kind(key, self) for key, kind in kinds.items() if self.given(key) is not None]
+
     @classmethod
     def key_problems(cls, data: dict[str, Any]) -> Iterator[Invalid]:
         """Rules about which keys go together. They see the raw keys, so a wrong value does not hide them."""
@@ -121,6 +127,13 @@ class Model(BaseModel):
 
 def field_name(key: str) -> str:
     return f"{key}_" if hasattr(Model, key) else key
+
+
+def keys_of(registry: Registry[Any]) -> Keys:
+    return {
+        key: (kind.takes, Field(None, alias=key, description=kind.__doc__))
+        for key, kind in registry.all().items()
+    }
 
 
 def with_keys(**after: Keys) -> Callable[[type[M]], type[M]]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import time
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
@@ -19,15 +19,21 @@ from gateway.config.models.base import (
     PositiveDuration,
     Rate,
     TimeZone,
+    keys_of,
     loading,
     switch,
+    with_keys,
 )
 from gateway.config.models.safety import Dedupe, Ordering
 from gateway.config.models.source import Source
-from gateway.config.models.steps import Step
 from gateway.config.models.targets import AmqpTarget, HttpTarget, PostgresTarget, PythonTarget, Reply
 from gateway.config.names import check_new_name
+from gateway.config.registry import STEPS
 from gateway.expressions import Expression
+
+if TYPE_CHECKING:
+    from gateway.components import Component
+    from gateway.components.steps import StepType
 
 Criticality = Literal["critical", "important", "standard"]
 Target = HttpTarget | AmqpTarget | PostgresTarget | PythonTarget
@@ -132,6 +138,17 @@ class Classify(Model):
             yield Invalid(
                 "no answer has both a `status` and an `sqlstate`", "write two rules", key="sqlstate"
             )
+
+
+@with_keys(steps=keys_of(STEPS))
+class Step(Model):
+    """One step. It has exactly one of these keys."""
+
+    one_of = tuple(STEPS.references)
+
+    @property
+    def kind(self) -> "StepType[Any]":
+        return self.components(STEPS)[0]
 
 
 class Branch(Model):
@@ -248,30 +265,33 @@ class Route(Model):
 
     @model_validator(mode="after")
     def _complete_source(self, info: ValidationInfo) -> Self:
-        source = self.from_
-        if source.outbox is None and source.http is None:
+        if not (sources := self.from_.kinds):
             return self
-        vars(self)["from_"] = source.completed(loading(info).namespace, self.name)
-        # A sender repeats a request, and an outbox a row, under the same message id.
+        vars(self)["from_"] = self.from_.completed(loading(info).namespace, self.name)
+        # A source may publish a message again, under the same id.
         acts_twice = any(getattr(branch.target, "idempotent", True) is False for branch in self.to)
-        if self.dedupe is None and (source.http or acts_twice):
+        if self.dedupe is None and (acts_twice or any(source.always_dedupes for source in sources)):
             key = Expression("properties.message_id | default(ids.message)", self.place_of("from"))
             vars(self)["dedupe"] = Dedupe(key=key)
         return self
 
     @property
-    def all_steps(self) -> tuple[Step, ...]:
-        """The route's own, and those of each branch."""
-        return (*self.steps, *(step for branch in self.to for step in branch.steps))
+    def step_kinds(self) -> "list[StepType[Any]]":
+        """The route's own steps, and those of each branch."""
+        return [step.kind for step in (*self.steps, *(step for branch in self.to for step in branch.steps))]
+
+    @property
+    def kinds(self) -> "list[Component[Any]]":
+        return [*self.step_kinds, *self.from_.kinds]
 
     @property
     def lookup_names(self) -> list[str]:
-        return [step.enrich.into for step in self.all_steps if step.enrich]
+        return [step.lookup for step in self.step_kinds if step.lookup]
 
     @property
     def runs_python(self) -> bool:
         """Whether a hook of the project gets to see, and so to change, a message."""
-        return any(step.python for step in self.all_steps) or any(branch.python for branch in self.to)
+        return any(step.runs_python for step in self.step_kinds) or any(branch.python for branch in self.to)
 
     def destination_of(self, branch: Branch) -> str:
         """The name under which a branch's target is shown, and has its incidents. It holds no secret."""

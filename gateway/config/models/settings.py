@@ -4,9 +4,9 @@ from pydantic import Field, field_validator
 
 from gateway.config.models.alerts import Alerts
 from gateway.config.models.api import Api
-from gateway.config.models.base import Invalid, Model, PositiveDuration, Size
-from gateway.config.models.source import Ingress
+from gateway.config.models.base import Invalid, Model, PositiveDuration, Size, with_keys
 from gateway.config.namespace import DEFAULT_NAMESPACE, LONGEST_NAMESPACE, is_reserved, is_well_formed
+from gateway.config.registry import SOURCES
 from gateway.config.store_settings import DEFAULT_MAX_BODY
 
 _MONTH = 30 * 86400.0
@@ -26,6 +26,7 @@ class Limits(Model):
     max_depth: int = Field(128, ge=1, le=500, description="The deepest nesting of JSON or XML.")
 
 
+@with_keys(api={key: it for source in SOURCES.all().values() for key, it in source.settings.items()})
 class Settings(Model):
     """What holds for all of a project's routes. The file and each of its keys are optional."""
 
@@ -36,7 +37,6 @@ class Settings(Model):
     limits: Limits = Field(default_factory=Limits, description="Limits on a message.")
     alerts: Alerts = Field(default_factory=Alerts, description="Alert channels and rules.")
     api: Api = Field(default_factory=Api, description="Access to the API and the console.")
-    ingress: Ingress = Field(default_factory=Ingress, description="The listener of HTTP sources.")
 
     @field_validator("namespace")
     @classmethod

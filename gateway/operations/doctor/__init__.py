@@ -3,12 +3,12 @@
 from collections.abc import AsyncIterator
 
 from gateway.amqp import Broker, Refused
+from gateway.components.doctor import Finding, not_let_in
 from gateway.config import Project
 from gateway.engine.namespace import owns_namespace
 from gateway.operations.doctor.broker import GRANT, check_broker
 from gateway.operations.doctor.certificates import check_certificates
-from gateway.operations.doctor.databases import check_route_databases, check_store
-from gateway.operations.doctor.findings import Finding, not_let_in
+from gateway.operations.doctor.databases import check_components, check_store
 from gateway.store import Database
 from gateway.store.migrate import pending
 from gateway.store.routes import known_routes
@@ -41,7 +41,7 @@ async def examine(project: Project, broker: Broker, database: Database, now: flo
         has_store = all(it.level in ("ok", "warning") for it in findings if it.subject == "PostgreSQL")
         if has_broker and has_store:
             await gather(_check_namespace(project, broker, database))
-        await gather(check_route_databases(project, database if has_store else None))
+        await gather(check_components(project, database if has_store else None))
     finally:
         await broker.close()
         await database.close()

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator, Iterator
 
 from gateway.amqp import BLOCKED, Broker, Refused
 from gateway.amqp.queue_warnings import QueueWarning, queue_warnings
+from gateway.components.doctor import Finding, not_let_in
 from gateway.config import Project
 from gateway.config.models.route import Route
 from gateway.config.models.targets import AmqpTarget
 from gateway.model.failures import Category, Failure
 from gateway.model.properties import write_properties
-from gateway.operations.doctor.findings import Finding, not_let_in
 from gateway.util.errors import BrokerUnreachable
 
 GRANT = "grant it with `rabbitmqctl set_permissions`"
@@ -60,7 +60,7 @@ async def _needs(project: Project, broker: Broker) -> list[tuple[str, str]]:
         needs.append(("read", source.queue))
         if await topology.lacks_queue(source.queue):
             needs.append(("configure", source.queue))
-        if source.bind or source.outbox or source.http:
+        if source.bind or source.kinds:
             needs.append(("write", source.queue))
         for binding in source.bind:
             needs.append(("read", binding.exchange))

@@ -12,8 +12,8 @@ from cryptography import x509
 from pydantic import BaseModel
 from yarl import URL
 
+from gateway.components.doctor import Finding
 from gateway.config import Project
-from gateway.operations.doctor.findings import Finding
 from gateway.store import Database
 
 _URL_OPTIONS = ("cafile", "certfile", "sslrootcert", "sslcert")

@@ -2,15 +2,10 @@
 
 from collections.abc import AsyncIterator
 
-from pydantic import SecretStr
-
+from gateway.components.doctor import Examination, Finding
 from gateway.config import Project, read_project
-from gateway.config.models.route import Route
-from gateway.operations.doctor.findings import Finding, not_let_in
 from gateway.store import Database
 from gateway.store.migrate import pending
-from gateway.store.outbox import quoted
-from gateway.util.errors import InvalidInput, StoreUnreachable
 
 _OLDEST = 15
 
@@ -32,13 +27,6 @@ SELECT current_setting('server_version') AS version,
             WHEN relkind = 'S' THEN NOT has_sequence_privilege(oid, 'USAGE') END
     ) AS lacks_rights
 FROM (SELECT) AS one LEFT JOIN pg_namespace AS ours ON nspname = $1
-"""
-# By the catalog, since naming a table in a schema that the role may not enter is an error.
-_OUTBOX = """
-SELECT quote_ident(current_user) AS role, has_schema_privilege(relnamespace, 'USAGE')
-    AND has_table_privilege(pg_class.oid, 'SELECT') AND has_table_privilege(pg_class.oid, 'DELETE') AS allowed
-FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
-WHERE relname = $2 AND (nspname = $1 OR ($1 = '' AND pg_table_is_visible(pg_class.oid)))
 """
 
 
@@ -79,54 +67,14 @@ async def check_store(database: Database) -> AsyncIterator[Finding]:
         )
 
 
-async def check_route_databases(project: Project, store: Database | None) -> AsyncIterator[Finding]:
-    """Statements are not tried, since trying one could act."""
-    # `project` may hold stand-ins for unset variables, and those must not be connected to.
+async def check_components(project: Project, store: Database | None) -> AsyncIterator[Finding]:
     filled = read_project(project.root)[0].routes
     for route in project.routes.values():
-        lookups = (step.enrich.postgres for step in route.all_steps if step.enrich)
-        calls = (*(branch.postgres for branch in route.to), *lookups)
-        for url in dict.fromkeys(call.url for call in calls if call):
-            yield await _check_at(url, route, None) if route.name in filled else _unfilled(route)
-        if (outbox := route.from_.outbox) and outbox.url:
-            yield (
-                await _check_at(outbox.url, route, outbox.table) if route.name in filled else _unfilled(route)
-            )
-        elif outbox and store:
-            yield await _check_outbox(store, f"route {route.name}", outbox.table)
-
-
-def _unfilled(route: Route) -> Finding:
-    text = "its database is not checked, as a variable or secret file of the route is missing here"
-    return Finding("warning", f"route {route.name}", text, "set the variables that `gateway check` names")
-
-
-async def _check_at(url: SecretStr, route: Route, outbox: str | None) -> Finding:
-    subject = f"route {route.name}"
-    try:
-        database = Database(url.get_secret_value(), "")
-        try:
-            if outbox:
-                return await _check_outbox(database, subject, outbox)
-            await database.fetchval("SELECT 1")
-        finally:
-            await database.close()
-    except InvalidInput:
-        fix = "write postgresql://user:password@host:5432/database, with the password percent-encoded"
-        return Finding("problem", subject, "the `url` of its database cannot be used", fix)
-    except StoreUnreachable as error:
-        found = not_let_in(subject, error, "the route's `url`")
-        return Finding("problem", subject, found.text, found.fix)
-    return Finding("ok", subject, f"its database at {database.address} lets it in")
-
-
-async def _check_outbox(database: Database, subject: str, table: str) -> Finding:
-    schema, _, name = table.rpartition(".")
-    if (found := await database.fetchrow(_OUTBOX, schema, name)) is None:
-        fix = f"run what `gateway outbox ddl --table {table}` prints"
-        return Finding("problem", subject, f"its outbox table `{table}` does not exist", fix)
-    if not found["allowed"]:
-        fix = f"GRANT SELECT, DELETE ON {quoted(table)} TO {found['role']}"
-        fix += f'; GRANT USAGE ON SCHEMA "{schema}" TO {found["role"]}' if schema else ""
-        return Finding("problem", subject, f"the role may not empty its outbox table `{table}`", fix)
-    return Finding("ok", subject, f"the role may empty its outbox table `{table}`")
+        examination = Examination(route.name, store, route.name in filled)
+        for branch in route.to:
+            if branch.postgres:
+                await examination.database(branch.postgres.url)
+        for kind in route.kinds:
+            await kind.doctor(examination)
+        for finding in examination.findings:
+            yield finding

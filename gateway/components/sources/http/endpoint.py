@@ -10,10 +10,10 @@ from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
 from gateway.amqp import Broker, Refused
+from gateway.components.sources.http.config import HttpSource
 from gateway.components.sources.publisher import SourcePublisher
 from gateway.config.models.route import Route
 from gateway.config.models.settings import Settings
-from gateway.config.models.source import HttpSource
 from gateway.model.envelope import new_id
 from gateway.util import signing
 from gateway.util.errors import BrokerUnreachable
@@ -65,7 +65,7 @@ class Endpoint:
         self._broker = broker
         self._may_publish = may_publish
         self._source = source
-        self._timeout = settings.ingress.timeout
+        self._timeout: float = settings.given("ingress").timeout
         self._source_publisher = SourcePublisher(broker, route, "http")
         self._tokens = [_digest(token.get_secret_value()) for token in source.token]
         self._keys = [signing.signing_key(secret.get_secret_value()) for secret in source.signature]

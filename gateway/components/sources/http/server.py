@@ -43,11 +43,9 @@ class Server:
 
     def endpoints_of(self, project: Project) -> dict[str, Endpoint]:
         return {
-            route.from_.http.path: Endpoint(
-                self._broker, self._may_publish, route, route.from_.http, project.settings
-            )
+            source.path: Endpoint(self._broker, self._may_publish, route, source, project.settings)
             for route in project.routes.values()
-            if route.from_.http
+            if (source := route.from_.given("http"))
         }
 
     def use(self, endpoints: dict[str, Endpoint], timeout: float) -> None:

@@ -1,1 +1,20 @@
-"""The `validate` step: by JSON Schema, XSD or pydantic model. It never changes the body."""
+"""The `validate` step."""
+
+from gateway.components.steps import Run, Site, StepType
+from gateway.config.models.base import Name
+from gateway.model.failures import Stage
+
+
+class Validate(StepType[str]):
+    """A JSON Schema (.json, .yaml), an .xsd, or `module:Model`."""
+
+    takes = Name | None
+    stage, only_judges = Stage.VALIDATE, True
+
+    def __post_init__(self) -> None:
+        self.schema = self.config
+
+    def compile(self, site: Site) -> Run:
+        from gateway.components.steps.validate.step import validate_step
+
+        return validate_step(self.config, site.project.root, site.body, site.decoder)

@@ -1,4 +1,10 @@
-"""The outbox table: its DDL, and the statements that the relay runs on it."""
+"""The outbox table: its DDL, the statements that the relay runs on it, and the doctor's check."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gateway.components.doctor import Examination
+    from gateway.store import Database
 
 CHANNEL = "gateway_outbox"
 BATCH_ROWS = 2000
@@ -46,6 +52,14 @@ FROM (
 ) sized WHERE before < {bytes} ORDER BY id
 """
 
+# By the catalog, since naming a table in a schema that the role may not enter is an error.
+_RIGHTS = """
+SELECT quote_ident(current_user) AS role, has_schema_privilege(relnamespace, 'USAGE')
+    AND has_table_privilege(pg_class.oid, 'SELECT') AND has_table_privilege(pg_class.oid, 'DELETE') AS allowed
+FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+WHERE relname = $2 AND (nspname = $1 OR ($1 = '' AND pg_table_is_visible(pg_class.oid)))
+"""
+
 
 def quoted(table: str) -> str:
     return ".".join(f'"{part}"' for part in table.split("."))
@@ -69,3 +83,16 @@ def select_unsent(table: str, binary: bool) -> str:
 
 def delete_sent(table: str) -> str:
     return f"DELETE FROM {quoted(table)} WHERE id = ANY($1::bigint[])"
+
+
+async def examine(table: str, examination: "Examination", database: "Database") -> None:
+    schema, _, name = table.rpartition(".")
+    if (found := await database.fetchrow(_RIGHTS, schema, name)) is None:
+        fix = f"run what `gateway outbox ddl --table {table}` prints"
+        examination.report("problem", f"its outbox table `{table}` does not exist", fix)
+    elif not found["allowed"]:
+        fix = f"GRANT SELECT, DELETE ON {quoted(table)} TO {found['role']}"
+        fix += f'; GRANT USAGE ON SCHEMA "{schema}" TO {found["role"]}' if schema else ""
+        examination.report("problem", f"the role may not empty its outbox table `{table}`", fix)
+    else:
+        examination.report("ok", f"the role may empty its outbox table `{table}`")

@@ -1,0 +1,92 @@
+"""What the doctor reports, and the fix for each way in which a service does not let us in."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import SecretStr
+
+from gateway.store import Database
+from gateway.util.errors import InvalidInput, StoreUnreachable
+
+Level = Literal["ok", "warning", "problem", "unreachable"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    subject: str
+    text: str
+    fix: str = ""
+
+
+# By the words of the driver or the server; the first match wins.
+_FIXES = [
+    ("certificate has expired", "renew the server's certificate"),
+    ("mismatch", "in {url}, name the server as its certificate does"),
+    ("certificate verify failed", "in {url}, name the CA that signed the server's certificate"),
+    ("certificate.required|client certificate", "in {url}, name a client certificate and its key"),
+    ("no such file|PEM|NO_CERTIFICATE", "correct the path of each certificate and key in {url}"),
+    ("wrong.version|rejected SSL", "that port speaks no TLS: correct the port in {url}, or turn TLS on"),
+    ("pg_hba", "allow this host, role and kind of connection in pg_hba.conf"),
+    ("login was refused|authentication failed", "correct the user and password in {url}"),
+    (
+        "vhost",
+        "correct the vhost in {url}, or run `rabbitmqctl add_vhost` and `rabbitmqctl set_permissions` for it",
+    ),
+    ('database ".*" does not exist', "create the database, or correct its name in {url}"),
+    ("permission denied for database", "GRANT CONNECT on the database to the role"),
+    ("unrecognized configuration parameter", "remove that option from {url}"),
+]
+
+
+def not_let_in(subject: str, error: Exception, url: str) -> Finding:
+    """`url` says where the service's URL is set."""
+    usual = "see that the server is running, and that {url} has its host, port and scheme"
+    fix = next((fix for words, fix in _FIXES if re.search(words, str(error), re.I)), usual)
+    return Finding("unreachable", subject, str(error), fix.format(url=url))
+
+
+class Examination:
+    """What the components of one route report to."""
+
+    def __init__(self, route: str, store: Database | None, filled: bool) -> None:
+        self.findings: list[Finding] = []
+        self.filled = filled  # else the route holds stand-ins for unset variables: connect to none of them
+        self._subject, self._store = f"route {route}", store
+        self._seen: set[object] = set()
+
+    def report(self, level: Level, text: str, fix: str = "") -> None:
+        self.findings.append(Finding(level, self._subject, text, fix))
+
+    async def database(
+        self, url: SecretStr | None, check: Callable[[Database], Awaitable[None]] | None = None
+    ) -> None:
+        """Connects; with no `url`, to the store. Statements are not tried, since trying one could act."""
+        if (url, check) in self._seen:
+            return
+        self._seen.add((url, check))
+        if url is None:
+            if self._store and check:
+                await check(self._store)
+            return
+        if not self.filled:
+            text = "its database is not checked, as a variable or secret file of the route is missing here"
+            self.report("warning", text, "set the variables that `gateway check` names")
+            return
+        try:
+            database = Database(url.get_secret_value(), "")
+            try:
+                await (check or self._log_in)(database)
+            finally:
+                await database.close()
+        except InvalidInput:
+            fix = "write postgresql://user:password@host:5432/database, with the password percent-encoded"
+            self.report("problem", "the `url` of its database cannot be used", fix)
+        except StoreUnreachable as error:
+            self.report("problem", str(error), not_let_in("", error, "the route's `url`").fix)
+
+    async def _log_in(self, database: Database) -> None:
+        await database.fetchval("SELECT 1")
+        self.report("ok", f"its database at {database.address} lets it in")
