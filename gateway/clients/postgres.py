@@ -14,20 +14,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import asyncpg
-
 from gateway.clients.calls import BUSY, CallError, Rows
-from gateway.clients.sqlerrors import (
-    DRIVER_ERRORS,
-    is_lost,
-    may_be_one_rows_fault,
-    not_connected,
-    rolled_back,
-)
+from gateway.clients.sqlerrors import is_lost, may_be_one_rows_fault, not_connected, rolled_back
 from gateway.clients.sqlgroup import StatementGroup
 from gateway.clients.sqlrun import Runner
 from gateway.model.failures import Category
-from gateway.util.database_tls import implied_sslmode
+from gateway.store.pool import DRIVER_ERRORS, Pool
 from gateway.util.sqltext import Statement
 
 _CONNECTIONS = 4
@@ -43,8 +35,8 @@ class _Job(NamedTuple):
 
 class PostgresClient:
     def __init__(self, url: str, timeout: float, connect_timeout: float) -> None:
-        self._url, self.timeout, self._connect_timeout = url, timeout, min(connect_timeout, timeout)
-        self._pool: asyncio.Future[Any] | None = None
+        self.timeout = timeout
+        self._pool = Pool(url, _CONNECTIONS, min(connect_timeout, timeout))
         self._queues: dict[tuple[Statement, bool, int | None], _Queue] = {}
 
     async def run(
@@ -97,7 +89,11 @@ class PostgresClient:
         begin += f"; set local idle_in_transaction_session_timeout = {limit}"
         if len(messages) > 1:
             begin += f"; set local lock_timeout = {int(_SLOW * 1000)}"
-        pool, connection = await self._begin(begin, left)
+        try:
+            async with asyncio.timeout(left()):
+                connection = await self._pool.begin(begin)
+        except (*DRIVER_ERRORS, ValueError) as error:
+            raise not_connected(error) from None
         committing = sound = False
         try:
             verdicts = await runner.run(connection, messages, left)
@@ -115,55 +111,11 @@ class PostgresClient:
                 raise CallError(Category.TIMEOUT, "commit_lost", problem) from None
             raise rolled_back(error) from None
         finally:
-            await self._give_back(pool, connection, sound)
-
-    async def _begin(self, begin: str, left: Callable[[], float]) -> tuple[Any, Any]:
-        tries = _CONNECTIONS + 1  # each pooled connection may have died while it was idle
-        while True:
-            try:
-                self._pool = self._pool or asyncio.ensure_future(self._make_pool())
-                pool = await self._pool
-                connection = await pool.acquire(timeout=min(left(), self._connect_timeout))
-            except (*DRIVER_ERRORS, ValueError) as error:
-                raise not_connected(error) from None
-            try:
-                await connection.execute(begin, timeout=left())
-            except BaseException as error:
-                await self._give_back(pool, connection, False)
-                if not isinstance(error, DRIVER_ERRORS):
-                    raise
-                tries -= 1
-                if isinstance(error, TimeoutError) or not tries:
-                    raise not_connected(error) from None
-            else:
-                return pool, connection
-
-    async def _make_pool(self) -> Any:
-        async def leave_as_it_is(connection: Any) -> None:
-            """All our settings end with their transaction."""
-
-        return await asyncpg.create_pool(
-            self._url,
-            min_size=0,
-            max_size=_CONNECTIONS,
-            max_inactive_connection_lifetime=60,
-            ssl=implied_sslmode(self._url),
-            statement_cache_size=0,
-            reset=leave_as_it_is,
-            server_settings={"application_name": "gateway"},
-        )
-
-    async def _give_back(self, pool: Any, connection: Any, sound: bool) -> None:
-        # The pool has already taken back a connection that was lost.
-        with suppress(*DRIVER_ERRORS):
-            if not sound:
-                connection.terminate()
-            await pool.release(connection, timeout=self._connect_timeout)
+            self._pool.release(connection, sound)
 
     async def close(self) -> None:
         await asyncio.gather(*(queue.close() for queue in self._queues.values()))
-        if self._pool is not None and self._pool.done() and not self._pool.cancelled():
-            self._pool.result().terminate()
+        self._pool.close()
 
 
 class _Queue:

@@ -9,7 +9,6 @@ import asyncpg
 from gateway.clients.calls import CallError, refused, sql_error
 from gateway.model.failures import Category
 
-DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _CONNECTION_LOST = ("08", "57P")
 _NO_ROWS_FAULT = (*_CONNECTION_LOST, "53", "25", "42P", "426", "427", "428")
 

@@ -1,29 +1,27 @@
 """Connections to the store.
 
 All work is a transaction with a deadline, and sets nothing that outlasts it, so PgBouncer may
-stand in between. A connection in any doubt is dropped rather than fixed: that takes no round
-trip, so neither a release nor a close can hang on a silent socket. (asyncpg's pool waits for both.)
+stand in between.
 """
 
 import asyncio
 import os
-import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from typing import Any, TypeAlias
 from urllib.parse import parse_qs, urlsplit
 
 import asyncpg
 
-from gateway.util.database_tls import implied_sslmode
+from gateway.store.pool import DRIVER_ERRORS, Pool
 from gateway.util.errors import InvalidInput, StoreUnreachable
 
 Connection: TypeAlias = asyncpg.Connection
 Row: TypeAlias = asyncpg.Record
 
 TIMEOUT = 10.0
+SLOW = 120.0  # the deadline of a query that may have to read much
 _CONNECT_TIMEOUT = 5.0
-_MAX_IDLE = 60.0  # firewalls forget idle connections without a word
 
 # SQLSTATE prefixes that are no fault of one statement or row: connection, read-only, idle timeouts,
 # login, no such database, no permission, resources, lock timeout, shutdown or cancel, system error.
@@ -68,9 +66,7 @@ class Database:
         self.schema = '"' + namespace.replace('"', '""') + '"'
         self.address = _address(url)
         self.timeout = timeout
-        self._slots = asyncio.Semaphore(size)
-        self._idle: list[tuple[Connection, float]] = []
-        self._closed = False
+        self._pool = Pool(url, size, min(_CONNECT_TIMEOUT, timeout))
 
     def sql(self, text: str) -> str:
         """For statements that are run on a transaction's connection."""
@@ -84,8 +80,8 @@ class Database:
         """
         timeout = timeout or self.timeout
         try:
-            async with asyncio.timeout(timeout), self._slots:
-                connection = await self._begin(timeout)
+            async with asyncio.timeout(timeout):
+                connection = await self._connected(self._pool.begin(_BEGIN.format(int(timeout * 1000))))
                 clean = False
                 try:
                     try:
@@ -103,7 +99,7 @@ class Database:
                         raise RuntimeError("a statement failed unnoticed, so the transaction was rolled back")
                     clean = True
                 finally:
-                    self._release(connection, clean)
+                    self._pool.release(connection, clean)
         except OSError as error:
             raise self._unreachable(error) from None
         except asyncpg.InternalClientError:
@@ -117,7 +113,7 @@ class Database:
                 ) from None
             if (error.sqlstate or "").startswith(_TROUBLE):
                 # After a failover they lead to the old primary.
-                self._drop_idle()
+                self._pool.drop_idle()
                 raise self._unreachable(error) from None
             raise
 
@@ -146,14 +142,11 @@ class Database:
 
     async def connect(self) -> Connection:
         """A connection outside the pool, as for LISTEN. The caller ends it with `terminate()`."""
+        return await self._connected(self._pool.connect())
+
+    async def _connected(self, connecting: Awaitable[Connection]) -> Connection:
         try:
-            return await asyncpg.connect(
-                self.url,
-                timeout=min(_CONNECT_TIMEOUT, self.timeout),
-                ssl=implied_sslmode(self.url),
-                statement_cache_size=0,
-                server_settings={"application_name": "gateway"},
-            )
+            return await connecting
         except OSError as error:  # ahead of ValueError, which an untrusted certificate is too
             raise self._unreachable(error) from None
         except ValueError as error:
@@ -162,42 +155,12 @@ class Database:
             if "root certificate" in str(error):
                 fault = "asks to verify the server: add sslrootcert=PATH, the file of its CA"
             raise InvalidInput(f"GATEWAY_DATABASE_URL {fault}") from None
-        except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+        except DRIVER_ERRORS as error:
             raise self._unreachable(error) from None
 
     async def close(self) -> None:
         """Never waits. A transaction under way may finish."""
-        self._closed = True
-        self._drop_idle()
-
-    async def _begin(self, timeout: float) -> Connection:
-        while True:
-            if self._idle and time.monotonic() - self._idle[-1][1] > _MAX_IDLE:
-                self._drop_idle()
-            reused = bool(self._idle)
-            connection = self._idle.pop()[0] if reused else await self.connect()
-            try:
-                await connection.execute(_BEGIN.format(int(timeout * 1000)))
-            except BaseException as error:
-                connection.terminate()
-                self._drop_idle()
-                if not isinstance(error, Exception):
-                    raise
-                # An idle connection may have died with a server that is back by now.
-                if not reused:
-                    raise self._unreachable(error) from None
-            else:
-                return connection
-
-    def _release(self, connection: Connection, clean: bool) -> None:
-        if clean and not self._closed:
-            self._idle.append((connection, time.monotonic()))
-        else:
-            connection.terminate()
-
-    def _drop_idle(self) -> None:
-        while self._idle:
-            self._idle.pop()[0].terminate()
+        self._pool.close()
 
     def _unreachable(self, error: Exception) -> StoreUnreachable:
         if isinstance(error, TimeoutError):

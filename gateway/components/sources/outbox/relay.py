@@ -14,7 +14,6 @@ import structlog
 from msgspec.structs import replace
 
 from gateway.amqp import Refused
-from gateway.clients.sqlerrors import DRIVER_ERRORS
 from gateway.components.sources import problems
 from gateway.components.sources.outbox import table as outbox
 from gateway.components.sources.outbox.config import Outbox
@@ -27,6 +26,7 @@ from gateway.model.failures import Failure, Stage
 from gateway.model.properties import write_properties
 from gateway.store import Connection, Database
 from gateway.store.database import Row
+from gateway.store.pool import DRIVER_ERRORS
 from gateway.util.errors import GatewayError, StoreUnreachable
 from gateway.util.tasks import wait_for_event
 
