@@ -1,7 +1,8 @@
-"""What a namespace may be. It prefixes our queues, and names our database schema."""
+"""What the models of gateway.yaml share with the commands that start without them."""
 
 import re
 
+DEFAULT_MAX_BODY = 8 * 2**20
 DEFAULT_NAMESPACE = "gateway"
 LONGEST_NAMESPACE = 48
 

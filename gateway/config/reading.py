@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from gateway.config.basics import DEFAULT_NAMESPACE
 from gateway.config.explain import explain
 from gateway.config.files import project_root, settings_files
 from gateway.config.models.base import Loading
 from gateway.config.models.settings import Settings
-from gateway.config.namespace import DEFAULT_NAMESPACE
 from gateway.config.problems import Problem, ProjectInvalid
 from gateway.config.variables import StandIn, Variables
 from gateway.config.yamlfile import Keys, read_yaml

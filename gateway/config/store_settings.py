@@ -7,11 +7,10 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gateway.config.basics import DEFAULT_MAX_BODY, DEFAULT_NAMESPACE, is_reserved, is_well_formed
 from gateway.config.files import project_root, route_files, settings_files
-from gateway.config.namespace import DEFAULT_NAMESPACE, is_reserved, is_well_formed
 from gateway.config.problems import ProjectInvalid
 
-DEFAULT_MAX_BODY = 8 * 2**20
 # Any other key may be `limits`, or a misspelt `namespace`.
 _UNRELATED_KEYS = {"alerts", "api", "ingress", "retention"}
 

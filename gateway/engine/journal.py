@@ -16,8 +16,8 @@ import structlog
 from gateway.config.models.route import Route
 from gateway.model.envelope import Envelope
 from gateway.model.jsontext import showable
-from gateway.store import Database
-from gateway.store.rows import id_column
+from gateway.store import Database, journal
+from gateway.store.rows import id_columns
 from gateway.util.errors import StoreUnreachable
 
 log = structlog.get_logger()
@@ -25,10 +25,6 @@ log = structlog.get_logger()
 _EVERY = 0.1
 _GROUP = 2000
 _MOST_WAITING = 50_000
-_INSERT = """
-INSERT INTO {schema}.journal SELECT * FROM unnest($1::float8[], $2::float8[], $3::text[], $4::text[],
-    $5::text[], $6::text[], $7::text[], $8::int[], $9::float8[], $10::text[])
-"""
 
 
 class Journal:
@@ -55,9 +51,7 @@ class Journal:
                 now + route.journal,
                 envelope.route,
                 str(outcome),
-                id_column(envelope.message_id),
-                id_column(envelope.business_id),
-                id_column(envelope.correlation_id),
+                *id_columns(envelope),
                 envelope.attempts + (not retrying),
                 envelope.due_at if retrying else None,
                 showable(envelope.history[-1].error) if retrying and envelope.history else None,
@@ -83,7 +77,7 @@ class Journal:
                     await asyncio.sleep(_EVERY)
                 group = [self._waiting.popleft() for _ in range(min(len(self._waiting), _GROUP))]
                 try:
-                    await self.database.execute(_INSERT, *zip(*group, strict=True))
+                    await journal.append(self.database, group)
                 except StoreUnreachable:
                     self._waiting.extendleft(reversed(group))
                     await asyncio.sleep(1)

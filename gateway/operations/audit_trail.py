@@ -9,18 +9,10 @@ from gateway.operations.context import OperatorContext
 from gateway.operations.filters import full_ids, read_time
 from gateway.operations.paging import Page, page_of, rows_to_fetch
 from gateway.store import Connection, audit
+from gateway.store.audit import is_audited, read_audit
 from gateway.store.database import Row
-from gateway.store.selection import SLOW
 from gateway.util.errors import InvalidInput, NotFound
 from gateway.views import Json, iso
-
-_ENTRIES = """
-SELECT * FROM {schema}.audit
-WHERE ($1::text IS NULL OR action = $1) AND ($2::text IS NULL OR actor = $2)
-    AND ($3::text IS NULL OR subject = $3 OR strpos((detail -> 'ids')::text, '"' || $3 || '"') > 0)
-    AND ($4::timestamptz IS NULL OR at >= $4) AND ($5::bigint IS NULL OR id < $5)
-ORDER BY id DESC LIMIT $6
-"""
 
 
 async def record(
@@ -50,8 +42,8 @@ async def entries(
     if subject:
         with suppress(NotFound):  # lists show the start of an id
             [subject] = await full_ids(ctx, [subject])
-    texts = (text and jsontext.showable(text) for text in (action, actor, subject))
-    rows = await ctx.database.fetch(_ENTRIES, *texts, start, before, rows_to_fetch(limit), timeout=SLOW)
+    action, actor, subject = (text and jsontext.showable(text) for text in (action, actor, subject))
+    rows = await read_audit(ctx.database, action, actor, subject, start, before, rows_to_fetch(limit))
     return page_of(rows, limit, _shown, lambda row: str(row["id"]))
 
 
@@ -66,5 +58,4 @@ async def record_sign_out(ctx: OperatorContext, session_id: str) -> None:
 
 
 async def has_signed_out(ctx: OperatorContext, session_id: str) -> bool:
-    query = "SELECT true FROM {schema}.audit WHERE subject = $1 AND action = 'sign_out'"
-    return bool(await ctx.database.fetchval(query, f"session {session_id}"))
+    return await is_audited(ctx.database, "sign_out", f"session {session_id}")

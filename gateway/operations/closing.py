@@ -10,38 +10,15 @@ import msgspec
 from msgspec.structs import replace
 
 from gateway.model.jsontext import showable
-from gateway.model.properties import NO_PROPERTIES
 from gateway.operations import filters
 from gateway.operations.audit_trail import record
 from gateway.operations.context import OperatorContext, Progress
 from gateway.operations.filters import Chosen
-from gateway.store.rows import Note, id_column, note, pack_row, read_notes
+from gateway.store import parked
+from gateway.store.rows import Note, id_columns, note, pack_row, read_notes
 from gateway.util.errors import InvalidInput
 from gateway.views import Json, View
 from gateway.views.off_loop import map_views
-
-_LOCK = "SELECT FROM {schema}.parked WHERE seq = ANY($1::bigint[]) ORDER BY seq FOR UPDATE"
-_DISCARD = """
-UPDATE {schema}.parked
-SET state = 'discarded', closed_at = now(), seen = true, version = version + 1,
-    notes = notes || $2::text::jsonb
-WHERE seq = ANY($1::bigint[]) AND state || '' = 'parked' RETURNING id
-"""
-_ERASE = """
-UPDATE {schema}.parked p SET
-    state = CASE WHEN state = 'parked' THEN 'discarded' ELSE state END,
-    closed_at = coalesce(closed_at, now()),
-    erased = true, seen = true, version = p.version + 1, fingerprint = '', body = '', original_body = NULL,
-    response = '', properties = $8, context = v.context, notes = v.notes::jsonb,
-    message_id = v.message_id, business_id = v.business_id, correlation_id = v.correlation_id
-FROM unnest($1::bigint[], $2::int[], $3::bytea[], $4::text[], $5::text[], $6::text[], $7::text[])
-    AS v(seq, version, context, notes, message_id, business_id, correlation_id)
-WHERE p.seq = ANY($1) AND p.seq = v.seq AND p.version = v.version AND state <> 'replaying' RETURNING p.seq, id
-"""
-_FORGET_WORDS = """
-WITH gone AS (DELETE FROM {schema}.search_words WHERE seq = ANY($1::bigint[]))
-INSERT INTO {schema}.search_backlog SELECT unnest($1) ON CONFLICT DO NOTHING
-"""
 
 
 def _reason(reason: str) -> str:
@@ -54,16 +31,14 @@ async def discard(
     ctx: OperatorContext, chosen: Chosen, reason: str = "", progress: Progress | None = None
 ) -> Json:
     """`skipped` counts those that were not parked, such as one that is being replayed."""
-    sql, reason = ctx.database.sql, _reason(reason)
+    reason = _reason(reason)
     done = skipped = 0
     async for batch in filters.rows(ctx, chosen, whole=False):
         seqs = [row["seq"] for row in batch]
         async with ctx.database.transaction(60) as connection:
-            await connection.execute(sql(_LOCK), seqs)
-            rows = await connection.fetch(sql(_DISCARD), seqs, note("discard", ctx.actor, reason))
-            ids = [row["id"] for row in rows]
+            ids = await parked.discard(ctx.database, connection, seqs, note("discard", ctx.actor, reason))
             await record(ctx, connection, "discard", ids, reason=reason, filter=chosen.description)
-        done, skipped = done + len(rows), skipped + len(batch) - len(rows)
+        done, skipped = done + len(ids), skipped + len(batch) - len(ids)
         if progress:
             progress(done + skipped)
     return {"discarded": done, "skipped": skipped}
@@ -73,7 +48,7 @@ async def erase(
     ctx: OperatorContext, chosen: Chosen, reason: str = "", progress: Progress | None = None
 ) -> Json:
     """What stays is the record: ids, times, the cause and the history. A parked message becomes discarded."""
-    sql, reason = ctx.database.sql, _reason(reason)
+    reason = _reason(reason)
     viewer = await ctx.viewer()
     done = skipped = 0
     async for batch in filters.rows(ctx, chosen):
@@ -83,11 +58,9 @@ async def erase(
         if not values:
             continue
         async with ctx.database.transaction(60) as connection:
-            await connection.execute(sql(_LOCK), [row["seq"] for row in batch])
-            rows = await connection.fetch(sql(_ERASE), *zip(*values, strict=True), NO_PROPERTIES)
-            await connection.execute(sql(_FORGET_WORDS), [row["seq"] for row in rows])
-            await record(ctx, connection, "erase", [row["id"] for row in rows], reason=reason)
-        done, skipped = done + len(rows), skipped + len(values) - len(rows)
+            ids = await parked.erase(ctx.database, connection, values)
+            await record(ctx, connection, "erase", ids, reason=reason)
+        done, skipped = done + len(ids), skipped + len(values) - len(ids)
         if progress:
             progress(done + skipped)
     return {"erased": done, "skipped": skipped}
@@ -118,5 +91,5 @@ def _what_stays(view: View, added: Note) -> tuple[Any, ...]:
         view.row["version"],
         pack_row(envelope)[0],
         msgspec.json.encode(notes).decode(),
-        *map(id_column, (envelope.message_id, envelope.business_id, envelope.correlation_id)),
+        *id_columns(envelope),
     )

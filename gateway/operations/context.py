@@ -4,7 +4,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from gateway.config.basics import DEFAULT_MAX_BODY
 from gateway.store import Database
+from gateway.store.routes import sensitive_paths
 from gateway.views import Viewer
 
 if TYPE_CHECKING:
@@ -18,7 +20,7 @@ class OperatorContext:
     database: Database
     actor: str  # for the audit trail
     sensitive: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by route, in the project's files
-    max_body: int = 8 << 20
+    max_body: int = DEFAULT_MAX_BODY
 
     @classmethod
     def of(cls, database: Database, actor: str, project: "Project") -> "OperatorContext":
@@ -32,8 +34,7 @@ class OperatorContext:
 
     async def viewer(self) -> Viewer:
         """Masks by the project's files, and by what workers have deployed."""
-        rows = await self.database.fetch("SELECT route, paths FROM {schema}.sensitive_paths")
-        sensitive = {route: set(paths) for route, paths in rows}
+        sensitive = await sensitive_paths(self.database)
         for route, paths in self.sensitive.items():
             sensitive.setdefault(route, set()).update(paths)
         return Viewer(sensitive, self.max_body)

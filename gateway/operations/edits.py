@@ -12,7 +12,8 @@ from gateway.operations.context import OperatorContext
 from gateway.operations.dryrun import try_without_sending
 from gateway.operations.parked import read_row, show
 from gateway.store.database import Row
-from gateway.store.rows import id_column, note, pack_row
+from gateway.store.parked import save_edit
+from gateway.store.rows import note
 from gateway.util.errors import Conflict, InvalidInput
 from gateway.views import Json, Viewer, editing
 from gateway.views.off_loop import map_views, off_loop
@@ -23,17 +24,6 @@ if TYPE_CHECKING:
     from gateway.pipeline import Pipeline
 
 _OWN_FAULTS = (Category.MALFORMED, Category.VALIDATION, Category.TRANSFORM)
-_SAVE = """
-WITH saved AS (
-    UPDATE {schema}.parked SET original_body = coalesce(original_body, body), body = $3, context = $4,
-        notes = notes || $5::text::jsonb, message_id = $6, business_id = $7, correlation_id = $8,
-        version = version + 1, seen = true
-    WHERE seq = $1 AND version = $2 AND state = 'parked' RETURNING seq
-), stale AS (
-    INSERT INTO {schema}.search_backlog SELECT seq FROM saved ON CONFLICT DO NOTHING
-)
-SELECT seq FROM saved
-"""
 
 
 class StillFails(InvalidInput):
@@ -76,15 +66,11 @@ async def edit(
     if pipeline:
         pipeline.identify(envelope)
 
+    noted = note(
+        "edit", ctx.actor, f"revision {envelope.revision}" + (f": {reason[:2000]}" if reason else "")
+    )
     async with ctx.database.transaction() as connection:
-        if not await connection.fetchval(
-            ctx.database.sql(_SAVE),
-            *(row["seq"], row["version"], envelope.body, pack_row(envelope)[0]),
-            note(
-                "edit", ctx.actor, f"revision {envelope.revision}" + (f": {reason[:2000]}" if reason else "")
-            ),
-            *map(id_column, (envelope.message_id, envelope.business_id, envelope.correlation_id)),
-        ):
+        if not await save_edit(ctx.database, connection, row, envelope, noted):
             raise Conflict(f"`{id}` has changed meanwhile, so the edit was not saved: look again")
         await record(ctx, connection, "edit", [id], revision=envelope.revision, forced=force)
     return await show(ctx, id)

@@ -17,7 +17,8 @@ from gateway.operations.context import OperatorContext, Progress
 from gateway.operations.filters import Chosen
 from gateway.store.causes import Cause, cause_of, save_causes
 from gateway.store.database import Row
-from gateway.store.rows import Note, Profile, id_column, note, read_notes, read_profile
+from gateway.store.parked import import_rows
+from gateway.store.rows import Note, Profile, id_columns, note, read_notes, read_profile
 from gateway.store.selection import seq_at, time_of
 from gateway.views import Json, View
 from gateway.views.off_loop import map_views
@@ -111,21 +112,6 @@ async def export_csv(ctx: OperatorContext, chosen: Chosen) -> AsyncGenerator[tup
 FORMATS = {"jsonl": export_lines, "csv": export_csv}
 
 
-_IMPORT = """
-INSERT INTO {schema}.parked (seq, id, state, closed_at, erased, cause, fingerprint, deliveries, message_id,
-    business_id, correlation_id, notes, profile, context, response, properties, body, original_body)
-SELECT at | nextval('{schema}.parked_counter'), id, state, closed_at, erased, cause, fingerprint, deliveries,
-    message_id, business_id, correlation_id, notes::jsonb || $19::text::jsonb, profile, context, response,
-    properties, body, original_body
-FROM unnest($1::bigint[], $2::text[], $3::text[], $4::timestamptz[], $5::bool[], $6::text[], $7::bytea[],
-    $8::int[], $9::text[], $10::text[], $11::text[], $12::text[], $13::bytea[], $14::bytea[], $15::bytea[],
-    $16::bytea[], $17::bytea[], $18::bytea[])
-    AS v(at, id, state, closed_at, erased, cause, fingerprint, deliveries, message_id, business_id,
-    correlation_id, notes, profile, context, response, properties, body, original_body)
-ON CONFLICT (id) DO NOTHING RETURNING id
-"""
-
-
 def _read_line(data: bytes) -> tuple[Cause, tuple[Any, ...]]:
     """Raises ValueError, with text that quotes no payload."""
     try:
@@ -156,7 +142,7 @@ def _read_line(data: bytes) -> tuple[Cause, tuple[Any, ...]]:
         cause.id,
         fingerprint,
         envelope.deliveries,
-        *map(id_column, (envelope.message_id, envelope.business_id, envelope.correlation_id)),
+        *id_columns(envelope),
         msgspec.json.encode(notes).decode(),
         msgspec.json.encode(line.route),
         bytes(line.context),
@@ -179,10 +165,8 @@ async def import_lines(
         causes, values = zip(*batch, strict=True)
         async with ctx.database.transaction(60) as connection:
             await save_causes(ctx.database, connection, causes)
-            added = await connection.fetch(
-                ctx.database.sql(_IMPORT), *zip(*values, strict=True), note("import", ctx.actor)
-            )
-            await record(ctx, connection, "import", [row["id"] for row in added])
+            added = await import_rows(ctx.database, connection, values, note("import", ctx.actor))
+            await record(ctx, connection, "import", added)
         report["imported"] += len(added)
         report["already_there"] += len(batch) - len(added)
         batch.clear()

@@ -12,6 +12,7 @@ from gateway.model import search_words
 from gateway.model.failures import Category
 from gateway.model.jsontext import showable
 from gateway.operations.context import OperatorContext
+from gateway.store import parked
 from gateway.store import selection as store
 from gateway.store.database import Row
 from gateway.store.selection import LAST_SEQ, STATES, Selection
@@ -93,14 +94,7 @@ def _texts(values: Sequence[str]) -> tuple[str, ...]:
 
 async def full_ids(ctx: OperatorContext, ids: Sequence[str]) -> tuple[str, ...]:
     """Each id in full; the start of one is enough if only one starts so."""
-    rows = await ctx.database.fetch(
-        """
-        SELECT given, ARRAY(
-            SELECT id FROM {schema}.parked WHERE id >= given AND id < given || '~' ORDER BY id LIMIT 2
-        ) FROM unnest($1::text[]) given
-        """,
-        [given.strip() for given in _texts(ids)],
-    )
+    rows = await parked.ids_starting_with(ctx.database, [given.strip() for given in _texts(ids)])
     full = []
     for given, found in rows:
         if given not in found and (not found or len(given) < _SHORTEST_PREFIX):
@@ -129,15 +123,7 @@ async def select(ctx: OperatorContext, given: Filter) -> Chosen:
     before = store.seq_at(read_time("until", given.until) + 0.001) if given.until else LAST_SEQ
     if after >= before:
         raise InvalidInput(f"since `{given.since}` is later than until `{given.until}`")
-    known = await ctx.database.fetchrow(
-        """
-        SELECT (SELECT max(seq) FROM {schema}.parked) AS newest,
-            ARRAY(SELECT id FROM {schema}.causes WHERE id = ANY($1::text[])) AS groups,
-            ARRAY(SELECT route FROM {schema}.causes UNION SELECT route FROM {schema}.sensitive_paths) routes
-        """,
-        groups := _texts(given.group),
-    )
-    assert known is not None
+    known = await parked.known(ctx.database, groups := _texts(given.group))
     if unknown := [group for group in groups if group not in known["groups"]]:
         raise NotFound(f"there is no group `{unknown[0]}`; `gateway parked groups` lists them")
     selection = Selection(

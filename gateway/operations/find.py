@@ -10,6 +10,7 @@ from gateway.operations.context import OperatorContext
 from gateway.store import selection
 from gateway.store.database import Row
 from gateway.store.rows import id_column
+from gateway.store.search import ID_COLUMNS, by_id
 from gateway.util.errors import InvalidInput
 from gateway.views import Json, View, iso
 from gateway.views.off_loop import map_views
@@ -19,26 +20,6 @@ if TYPE_CHECKING:
     from gateway.expressions import Expression
 
 MOST = 200  # from each place, for a person
-
-_COLUMNS = ("business_id", "message_id", "correlation_id")
-_PARKED = " UNION ".join(
-    f"(SELECT seq FROM (SELECT seq FROM {{schema}}.parked WHERE {column} = $1 OFFSET 0) p "
-    "ORDER BY 1 DESC LIMIT $2)"
-    for column in ("id", *_COLUMNS)
-)
-_JOURNAL = " UNION ".join(
-    f"(SELECT ctid, * FROM {{schema}}.journal WHERE {column} = $1 ORDER BY at DESC LIMIT $2)"
-    for column in _COLUMNS
-)
-_ORDERED = (
-    "SELECT m.*, k.route, k.parked_id FROM ("
-    + " UNION ".join(
-        "(SELECT key, position, message_id, business_id, correlation_id, context "
-        f'FROM {{schema}}.ordered_messages WHERE {column} COLLATE "C" = $1 LIMIT $2)'
-        for column in _COLUMNS
-    )
-    + ") m JOIN {schema}.ordered_keys k USING (key)"
-)
 
 
 class _Sighting(NamedTuple):
@@ -54,8 +35,8 @@ class _Sighting(NamedTuple):
 def _of_parked(view: View) -> _Sighting:
     item = view.summary()
     detail = "delivered by a replay" if item["state"] == "resolved" else item["error"]
-    more = {key: item[key] for key in ("id", *_COLUMNS, "attempts", "category")}
-    row = {column: view.row[column] for column in ("route", *_COLUMNS)}  # so that the body is not kept
+    more = {key: item[key] for key in ("id", *ID_COLUMNS, "attempts", "category")}
+    row = {column: view.row[column] for column in ("route", *ID_COLUMNS)}  # so that the body is not kept
     return _Sighting(row, item["state"], item["closed_at"] or item["parked_at"], detail, more)
 
 
@@ -92,21 +73,21 @@ def _latest_first(found: list[_Sighting]) -> Iterator[_Sighting]:
 def _sensitive_ids(route: "Route | None", sensitive: Collection[str]) -> list[str]:
     """The ids that a route reads from a masked value. The journal has no body, so this goes by the paths."""
     if route is None:
-        return list(_COLUMNS) if sensitive else []
+        return list(ID_COLUMNS) if sensitive else []
     ids = route.ids
 
     def is_masked(column: str, expression: "Expression | None") -> bool:
         paths = [("properties", column), *(path.parts for path in (expression.paths if expression else ()))]
         return reads_sensitive(sensitive, paths, FORMATS[route.from_.format].has_root)
 
-    sources = zip(_COLUMNS, (ids.business, ids.message, ids.correlation), strict=True)
+    sources = zip(ID_COLUMNS, (ids.business, ids.message, ids.correlation), strict=True)
     return [column for column, expression in sources if is_masked(column, expression)]
 
 
 def _masked_ids(row: Row, sensitive_ids: list[str]) -> Json:
     masker = Masker(())
     masker.remember([row[column] for column in sensitive_ids])
-    return {column: row[column] and masker.scrub_id(row[column]) for column in _COLUMNS}
+    return {column: row[column] and masker.scrub_id(row[column]) for column in ID_COLUMNS}
 
 
 async def find(
@@ -120,12 +101,10 @@ async def find(
         raise InvalidInput("the id to find is empty")
     database, viewer = ctx.database, await ctx.viewer()
     found: list[_Sighting] = []
-    async for batch in selection.load(database, [row[0] for row in await database.fetch(_PARKED, key, most)]):
+    parked, ordered, journal = await by_id(database, key, most)
+    async for batch in selection.load(database, parked):
         found += await map_views(viewer, batch, _of_parked)
-    elsewhere = [
-        *map(_of_ordered, await database.fetch(_ORDERED, key, most)),
-        *map(_of_journal, await database.fetch(_JOURNAL, key, most)),
-    ]
+    elsewhere = [*map(_of_ordered, ordered), *map(_of_journal, journal)]
     names = {it.row["route"] for it in elsewhere}
     known = routes() if names else {}
     hidden = {name: _sensitive_ids(known.get(name), viewer.sensitive.get(name, ())) for name in names}

@@ -6,9 +6,9 @@ import re
 import unicodedata
 from pathlib import Path
 
+from gateway.config.basics import LONGEST_NAMESPACE, is_reserved
 from gateway.config.editor import FILES, editor_schema
 from gateway.config.files import route_files
-from gateway.config.namespace import LONGEST_NAMESPACE, is_reserved
 from gateway.util.errors import InvalidInput
 
 _STARTER = Path(__file__).with_name("starter")

@@ -9,7 +9,8 @@ from gateway.operations import filters
 from gateway.operations.context import OperatorContext
 from gateway.operations.filters import Chosen
 from gateway.operations.paging import Page, page_of, read_cursor, rows_to_fetch
-from gateway.store import audit, selection
+from gateway.store import audit, parked, selection
+from gateway.store.causes import read_causes
 from gateway.store.database import Row
 from gateway.util.errors import Conflict, NotFound, StoreUnreachable
 from gateway.views import Json, View, iso
@@ -53,8 +54,7 @@ async def groups(ctx: OperatorContext, chosen: Chosen) -> list[Json]:
     """Causes, the largest first. Here the filter's limit counts causes."""
     tally = await filters.tally(ctx, replace(chosen, limit=None))
     largest = sorted(tally, key=lambda cause: (-tally[cause][0], cause))[: chosen.limit]
-    rows = await ctx.database.fetch("SELECT * FROM {schema}.causes WHERE id = ANY($1::text[])", largest)
-    causes = {row["id"]: row for row in rows}
+    causes = await read_causes(ctx.database, largest)
     viewer = await ctx.viewer()
     samples = {
         seq: summary
@@ -80,11 +80,7 @@ async def groups(ctx: OperatorContext, chosen: Chosen) -> list[Json]:
 
 async def read_row(ctx: OperatorContext, id: str) -> Row:
     [full] = await filters.full_ids(ctx, [id])
-    row = await ctx.database.fetchrow(
-        "SELECT p.*, c.route FROM {schema}.parked p JOIN {schema}.causes c ON c.id = cause WHERE p.id = $1",
-        full,
-    )
-    if row is None:
+    if (row := await parked.read(ctx.database, full)) is None:
         raise NotFound(f"there is no parked message `{full}`")
     return row
 
@@ -100,7 +96,7 @@ async def show(ctx: OperatorContext, id: str) -> Json:
 async def _mark_seen(ctx: OperatorContext, seq: int) -> None:
     # A standby, or a full disk, must not keep anybody from looking.
     with suppress(StoreUnreachable):
-        await ctx.database.execute("UPDATE {schema}.parked SET seen = true WHERE seq = $1", seq, timeout=2)
+        await parked.mark_seen(ctx.database, seq)
 
 
 async def raw(ctx: OperatorContext, id: str, *, edited: bool = False) -> bytes:

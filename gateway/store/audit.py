@@ -3,12 +3,20 @@
 import getpass
 import os
 import socket
+from datetime import datetime
 from typing import Any
 
 from gateway.model import jsontext
-from gateway.store.database import Connection, Database
+from gateway.store.database import SLOW, Connection, Database, Row
 
 _INSERT = "INSERT INTO {schema}.audit (actor, action, subject, detail) VALUES ($1, $2, $3, $4::text::json)"
+_ENTRIES = """
+SELECT * FROM {schema}.audit
+WHERE ($1::text IS NULL OR action = $1) AND ($2::text IS NULL OR actor = $2)
+    AND ($3::text IS NULL OR subject = $3 OR strpos((detail -> 'ids')::text, '"' || $3 || '"') > 0)
+    AND ($4::timestamptz IS NULL OR at >= $4) AND ($5::bigint IS NULL OR id < $5)
+ORDER BY id DESC LIMIT $6
+"""
 
 
 async def audit(
@@ -26,6 +34,23 @@ async def audit(
         await database.execute(_INSERT, *values)
     else:
         await connection.execute(database.sql(_INSERT), *values)
+
+
+async def read_audit(
+    database: Database,
+    action: str | None,
+    actor: str | None,
+    subject: str | None,
+    since: datetime | None,
+    before: int | None,
+    most: int | None,
+) -> list[Row]:
+    return await database.fetch(_ENTRIES, action, actor, subject, since, before, most, timeout=SLOW)
+
+
+async def is_audited(database: Database, action: str, subject: str) -> bool:
+    query = "SELECT true FROM {schema}.audit WHERE subject = $1 AND action = $2"
+    return bool(await database.fetchval(query, subject, action))
 
 
 def local_actor() -> str:

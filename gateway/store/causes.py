@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gateway.model.failures import Failure
 from gateway.model.jsontext import showable
-from gateway.store.database import Connection, Database
+from gateway.store.database import Connection, Database, Row
 
 # A word with a digit in it: an index, a size, a duration, a position, an id.
 _VARIABLE = re.compile(
@@ -74,3 +74,8 @@ async def fold_counts(database: Database) -> None:
         SELECT cause, state, seen, sum(change) FROM gone GROUP BY 1, 2, 3 HAVING sum(change) <> 0
         """
     )
+
+
+async def read_causes(database: Database, ids: list[str]) -> dict[str, Row]:
+    rows = await database.fetch("SELECT * FROM {schema}.causes WHERE id = ANY($1::text[])", ids)
+    return {row["id"]: row for row in rows}

@@ -5,10 +5,30 @@ Migrations only add, so a schema that has some we do not know is fine.
 
 from pathlib import Path
 
-from gateway.store.database import Connection, Database
+from gateway.store.database import Connection, Database, Row
 
 _FOLDER = Path(__file__).with_name("migrations")
 _TIMEOUT = 300.0
+
+_SERVER = """
+SELECT current_setting('server_version') AS version,
+    current_setting('server_version_num')::int / 10000 AS major,
+    current_setting('fsync') = 'on' AS fsync,
+    current_setting('transaction_read_only') = 'on' AS read_only, pg_is_in_recovery() AS standby,
+    quote_ident(current_user) AS role, ours.oid IS NOT NULL AS has_schema,
+    coalesce(has_schema_privilege(ours.oid, 'USAGE'), true) AS may_enter,
+    coalesce(has_schema_privilege(ours.oid, 'CREATE'), has_database_privilege(current_database(), 'CREATE'))
+        AND NOT EXISTS (
+            SELECT FROM pg_class WHERE relnamespace = ours.oid AND NOT pg_has_role(relowner, 'USAGE')
+        ) AS may_migrate,
+    EXISTS (
+        SELECT FROM pg_class, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) AS needed
+        WHERE relnamespace = ours.oid AND CASE
+            WHEN relkind IN ('r', 'v') THEN NOT has_table_privilege(oid, needed)
+            WHEN relkind = 'S' THEN NOT has_sequence_privilege(oid, 'USAGE') END
+    ) AS lacks_rights
+FROM (SELECT) AS one LEFT JOIN pg_namespace AS ours ON nspname = $1
+"""
 
 
 def _known() -> list[str]:
@@ -63,3 +83,8 @@ async def migrate(database: Database) -> list[str]:
 async def identity(database: Database) -> str:
     """Tells this store from any other that has the same namespace."""
     return str(await database.fetchval("SELECT id FROM {schema}.identity"))
+
+
+async def server_facts(database: Database) -> Row:
+    """The server's version and settings, and what the role may do in our schema."""
+    return (await database.fetch(_SERVER, database.namespace))[0]

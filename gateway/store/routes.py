@@ -34,6 +34,11 @@ async def remember_sensitive(database: Database, paths: Mapping[str, Sequence[st
         await connection.executemany(database.sql(upsert), sorted(paths.items()))
 
 
+async def sensitive_paths(database: Database) -> dict[str, set[str]]:
+    rows = await database.fetch("SELECT route, paths FROM {schema}.sensitive_paths")
+    return {route: set(paths) for route, paths in rows}
+
+
 async def known_routes(database: Database) -> dict[str, KnownRoute]:
     rows = await database.fetch("SELECT route, source_queue, bindings::text FROM {schema}.known_routes")
     return {route: KnownRoute(queue, jsontext.loads(bindings)) for route, queue, bindings in rows}

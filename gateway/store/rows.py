@@ -64,6 +64,10 @@ def id_column(value: str | None) -> str | None:
     return text if len(text) <= _MAX_ID else text[:_MAX_ID] + hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+def id_columns(envelope: Envelope) -> tuple[str | None, str | None, str | None]:
+    return id_column(envelope.message_id), id_column(envelope.business_id), id_column(envelope.correlation_id)
+
+
 def pack_row(envelope: Envelope) -> tuple[bytes, bytes]:
     """The columns `context` and `response`. The response's body stands apart, so that SQL can search it."""
     failure = envelope.failure

@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gateway.model import search_words
-from gateway.store.database import Database, Row
+from gateway.store.database import SLOW, Database, Row
 from gateway.store.rows import id_column
 
 STATES = ("parked", "replaying", "resolved", "discarded")
 LAST_SEQ = 2**63 - 1
 _PAGE_BYTES = 4 << 20
 _SEARCH_STEP = 2000
-SLOW = 120.0  # the deadline of a query that may have to read much
 
 
 @dataclass(frozen=True)

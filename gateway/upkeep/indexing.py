@@ -7,7 +7,7 @@ from functools import partial
 import structlog
 
 from gateway.model import search_words
-from gateway.store import Database, selection
+from gateway.store import Database, search, selection
 from gateway.store.database import Row
 from gateway.views import Viewer
 from gateway.views.off_loop import off_loop
@@ -17,19 +17,6 @@ log = structlog.get_logger()
 BATCH = 500
 _SLICE = 0.005  # the longest that indexing keeps the event loop
 
-# The lock keeps an edit or an erasure from slipping in between; a row that has changed stays in the backlog.
-_INDEX = """
-WITH current AS (
-    SELECT v.* FROM unnest($1::bigint[], $2::int[], $3::text[]) v(seq, version, words), LATERAL (
-        SELECT FROM {schema}.parked p WHERE p.seq = v.seq AND p.version = v.version FOR SHARE SKIP LOCKED
-    ) p
-), done AS (
-    DELETE FROM {schema}.search_backlog WHERE seq = ANY(ARRAY(SELECT seq FROM current))
-)
-INSERT INTO {schema}.search_words SELECT seq, array_to_tsvector(string_to_array(words, ' ')) FROM current
-ON CONFLICT (seq) DO UPDATE SET words = excluded.words
-"""
-
 
 async def index(database: Database, max_body: int, most: int = BATCH) -> int:
     """Gives the number of messages that it indexed.
@@ -37,10 +24,9 @@ async def index(database: Database, max_body: int, most: int = BATCH) -> int:
     They are masked as when they were parked, which is the least that can ever apply. The index only
     proposes: a search decides on the text as it is masked by then.
     """
-    backlog = await database.fetch("SELECT seq FROM {schema}.search_backlog ORDER BY seq LIMIT $1", most)
     viewer = Viewer({}, max_body)
     done = 0
-    async for rows in selection.load(database, [row[0] for row in backlog]):
+    async for rows in selection.load(database, await search.not_indexed(database, most)):
         values = []
         pause_at = time.monotonic() + _SLICE
         for row in rows:
@@ -52,7 +38,7 @@ async def index(database: Database, max_body: int, most: int = BATCH) -> int:
             if time.monotonic() > pause_at:
                 await asyncio.sleep(0)
                 pause_at = time.monotonic() + _SLICE
-        done += await database.execute(_INDEX, *zip(*values, strict=True), timeout=60)
+        done += await search.index(database, values)
     return done
 
 

@@ -14,7 +14,7 @@ from gateway.model.incident import Incident
 from gateway.operations import audit_trail, closing, filters, find, incidents, jobs, parked
 from gateway.store import selection
 from gateway.store.incidents import save
-from gateway.upkeep import indexing, retention
+from gateway.upkeep import indexing, purge
 from gateway.util.errors import InvalidInput
 from tests.support.parking import failed, failure, route
 
@@ -178,7 +178,7 @@ async def test_find_tells_the_latest_of_each_message(park, ctx, database):
     assert await find.find(ctx, dict, "o2") == []
 
     await database.execute("UPDATE {schema}.journal SET keep_until = 0 WHERE message_id = 'm0'")
-    await retention.purge(database, {})
+    await purge(database, {})
     assert len(await find.find(ctx, dict, "o1")) == 2
 
 
@@ -238,7 +238,7 @@ async def test_retention_takes_only_what_is_closed(park, listed, ctx, choose, da
     await indexing.index(database, 8 << 20)
     await closing.discard(ctx, await choose(ids=[old, new]))
     await database.execute("UPDATE {schema}.parked SET closed_at = '2001-01-01' WHERE id <> $1", new)
-    await retention.purge(database, {"resolved": 1.0, "discarded": 3600.0})
+    await purge(database, {"resolved": 1.0, "discarded": 3600.0})
     assert await listed(state="all") == [kept, new]
     assert await filters.count(ctx, await choose(state="all")) == 2
     assert await database.fetchval("SELECT count(*) FROM {schema}.search_words") == 2

@@ -27,7 +27,7 @@ from pydantic import (
 )
 from pydantic_core.core_schema import literal_schema
 
-from gateway.config.namespace import DEFAULT_NAMESPACE
+from gateway.config.basics import DEFAULT_NAMESPACE
 from gateway.config.registry import FORMATS, Registry
 from gateway.config.units import parse_duration, parse_rate, parse_size
 from gateway.expressions.errors import Invalid as Invalid

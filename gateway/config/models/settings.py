@@ -2,12 +2,17 @@
 
 from pydantic import Field, field_validator
 
+from gateway.config.basics import (
+    DEFAULT_MAX_BODY,
+    DEFAULT_NAMESPACE,
+    LONGEST_NAMESPACE,
+    is_reserved,
+    is_well_formed,
+)
 from gateway.config.models.alerts import Alerts
 from gateway.config.models.api import Api
 from gateway.config.models.base import Invalid, Model, PositiveDuration, Size, with_keys
-from gateway.config.namespace import DEFAULT_NAMESPACE, LONGEST_NAMESPACE, is_reserved, is_well_formed
 from gateway.config.registry import SOURCES
-from gateway.config.store_settings import DEFAULT_MAX_BODY
 
 _MONTH = 30 * 86400.0
 

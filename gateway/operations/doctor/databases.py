@@ -5,36 +5,16 @@ from collections.abc import AsyncIterator
 from gateway.components.doctor import Examination, Finding
 from gateway.config import Project, read_project
 from gateway.store import Database
-from gateway.store.migrate import pending
+from gateway.store.migrate import pending, server_facts
 
 _OLDEST = 15
-
-_SERVER = """
-SELECT current_setting('server_version') AS version,
-    current_setting('server_version_num')::int / 10000 AS major,
-    current_setting('fsync') = 'on' AS fsync,
-    current_setting('transaction_read_only') = 'on' AS read_only, pg_is_in_recovery() AS standby,
-    quote_ident(current_user) AS role, ours.oid IS NOT NULL AS has_schema,
-    coalesce(has_schema_privilege(ours.oid, 'USAGE'), true) AS may_enter,
-    coalesce(has_schema_privilege(ours.oid, 'CREATE'), has_database_privilege(current_database(), 'CREATE'))
-        AND NOT EXISTS (
-            SELECT FROM pg_class WHERE relnamespace = ours.oid AND NOT pg_has_role(relowner, 'USAGE')
-        ) AS may_migrate,
-    EXISTS (
-        SELECT FROM pg_class, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) AS needed
-        WHERE relnamespace = ours.oid AND CASE
-            WHEN relkind IN ('r', 'v') THEN NOT has_table_privilege(oid, needed)
-            WHEN relkind = 'S' THEN NOT has_sequence_privilege(oid, 'USAGE') END
-    ) AS lacks_rights
-FROM (SELECT) AS one LEFT JOIN pg_namespace AS ours ON nspname = $1
-"""
 
 
 async def check_store(database: Database) -> AsyncIterator[Finding]:
     def problem(text: str, fix: str) -> Finding:
         return Finding("problem", "PostgreSQL", text, fix)
 
-    [server] = await database.fetch(_SERVER, database.namespace)
+    server = await server_facts(database)
     schema, role, version = database.schema, server["role"], server["version"].split()[0]
     if server["major"] < _OLDEST:
         yield problem(f"version {version} is too old", f"upgrade to {_OLDEST} or later")
