@@ -18,7 +18,7 @@ _GLANCE = 0.2
 async def run(context: Context, telemetry: Telemetry) -> None:
     while not context.stopping.is_set():
         states = _states(context)
-        # No backoff: a worker that stayed silent after the store's return would be taken for dead.
+        # No backoff: a worker that stayed silent after the store's return would count as gone.
         try:
             await beat(context, telemetry)
             telemetry.store_problem = None

@@ -1,6 +1,6 @@
 """The one incident that cannot be kept in the store: that the store is unreachable.
 
-Each worker follows it in memory, and one of them alerts: the one that holds a claim in RabbitMQ or,
+Each worker follows it in memory, and one of them alerts: the one that holds a lock in RabbitMQ or,
 with that away too, the first of the workers last known. It leaves what it has told in RabbitMQ, or
 else on its disk, so that another can finish if it stops. Once it is over, it goes into the store.
 """
@@ -30,7 +30,7 @@ from gateway.util.tasks import wait_for_event
 
 log = structlog.get_logger()
 
-_CLAIM = "store-alarm"
+_LOCK = "store-alarm"
 _MOST_UNSENT = 200
 _PATIENCE = 3.0  # with the broker, which must not hold an alert up
 
@@ -106,7 +106,7 @@ async def _follow(context: Context, telemetry: Telemetry, problem: str | None) -
 
 
 def _on_disk(context: Context) -> LocalRecord:
-    return local_record(_CLAIM, context.database.namespace, context.database.url)
+    return local_record(_LOCK, context.database.namespace, context.database.url)
 
 
 async def _keep_record(context: Context, alarm: StoreAlarm) -> None:
@@ -130,12 +130,12 @@ async def _keep_record(context: Context, alarm: StoreAlarm) -> None:
 
 
 async def _leave_in_broker(context: Context, record: bytes | None) -> bool:
-    """With no record, the claim is given up."""
+    """With no record, the lock is given up."""
     if not context.broker.problem:
         with suppress(GatewayError, TimeoutError):
             async with asyncio.timeout(_PATIENCE):
-                claims = context.broker.locks
-                await (claims.leave_record(_CLAIM, record) if record else claims.give_up(_CLAIM))
+                locks = context.broker.locks
+                await (locks.leave_record(_LOCK, record) if record else locks.give_up(_LOCK))
                 return True
     return False
 
@@ -156,19 +156,19 @@ def _go_on_from(record: _Record, alarm: StoreAlarm) -> None:
 async def _finish_for_another(context: Context, telemetry: Telemetry) -> None:
     alarm = telemetry.store_alarm
     with suppress(GatewayError):
-        if (record := _decode(await context.broker.locks.read_record(_CLAIM))) is None:
+        if (record := _decode(await context.broker.locks.read_record(_LOCK))) is None:
             alarm.may_inherit = False
-        # A living writer has only lost its claim with a connection, and knows more than its record.
+        # A living writer has only lost its lock with a connection, and knows more than its record.
         elif record.worker not in telemetry.peers and await _take_over(context, alarm):
             alarm.speaker = True
 
 
 async def _take_over(context: Context, alarm: StoreAlarm) -> bool:
-    """Take the claim, and go on from where its last holder stopped."""
-    claims = context.broker.locks
-    if not await claims.take(_CLAIM):
+    """Take the lock, and go on from where its last holder stopped."""
+    locks = context.broker.locks
+    if not await locks.take(_LOCK):
         return False
-    if not alarm.speaker and (record := _decode(await claims.read_record(_CLAIM))):
+    if not alarm.speaker and (record := _decode(await locks.read_record(_LOCK))):
         _go_on_from(record, alarm)
     return True
 

@@ -1,4 +1,4 @@
-"""One channel in confirm mode: it frames each publish, and gives it its own verdict."""
+"""One channel in confirm mode: it frames each publish, and gives it its own confirm."""
 
 import asyncio
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from gateway.model.failures import Category, Failure, Stage
 from gateway.model.properties import ROUTING_HEADERS, read_headers, read_properties
 from gateway.model.publishing import BROKER_AWAY
 
-Verdict = asyncio.Future[Failure | None]
+Confirm = asyncio.Future[Failure | None]
 
 _CONFIRM_TIMEOUT = 30.0
 _SWEEP = 5.0
@@ -29,12 +29,12 @@ class Outgoing(NamedTuple):
     routing_key: str
     raw_properties: bytes
     body: bytes
-    verdict: Verdict
+    confirm: Confirm
     suspect: bool = False  # it was on a channel that the broker closed
 
     def settle(self, failure: Failure | None) -> None:
-        if not self.verdict.done():
-            self.verdict.set_result(failure)
+        if not self.confirm.done():
+            self.confirm.set_result(failure)
 
     def same_as(self, other: "_Returned") -> bool:
         return (self.exchange, self.routing_key, self.body) == other[:3] and (

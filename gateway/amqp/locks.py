@@ -1,6 +1,6 @@
 """Picks one worker without the store: an exclusive queue belongs to one connection, and ends with it.
 
-Whoever has a claim can leave a record for the next one: the only message of a durable queue.
+Whoever has a lock can leave a record for the next one: the only message of a durable queue.
 """
 
 from typing import Any

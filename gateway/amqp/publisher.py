@@ -7,7 +7,7 @@ than all before it, goes alone on a second channel.
 
 import asyncio
 
-from gateway.amqp.confirms import Confirming, Outgoing, Verdict, broker_away, refusal
+from gateway.amqp.confirms import Confirm, Confirming, Outgoing, broker_away, refusal
 from gateway.amqp.connection import Connection, Refused
 from gateway.util.errors import BrokerUnreachable
 
@@ -24,16 +24,16 @@ class Publisher:
         self._careful: list[Outgoing] = []
         self._carrying: asyncio.Task[None] | None = None
 
-    def publish(self, exchange: str, routing_key: str, raw_properties: bytes, body: bytes) -> Verdict:
+    def publish(self, exchange: str, routing_key: str, raw_properties: bytes, body: bytes) -> Confirm:
         """See `gateway.model.publishing.Publishes`."""
-        verdict: Verdict = asyncio.get_running_loop().create_future()
-        message = Outgoing(exchange, routing_key, raw_properties, body, verdict)
+        confirm: Confirm = asyncio.get_running_loop().create_future()
+        message = Outgoing(exchange, routing_key, raw_properties, body, confirm)
         shared = self._shared
         if self._carrying is None and shared and shared.open and len(body) <= self._proven.get(exchange, -1):
             shared.send(message)
         else:
             self._carry([message])
-        return verdict
+        return confirm
 
     def _carry(self, messages: list[Outgoing]) -> None:
         self._careful += messages
@@ -53,7 +53,7 @@ class Publisher:
         self._carrying = None
 
     async def _carry_one(self, message: Outgoing) -> None:
-        if message.verdict.done():
+        if message.confirm.done():
             return
         if not message.suspect and len(message.body) <= self._proven.get(message.exchange, -1):
             if not (self._shared and self._shared.open):
@@ -65,9 +65,9 @@ class Publisher:
             self._alone = Confirming(
                 self._connection, await self._connection.channel(confirms=True), self._blame
             )
-        attempt = message._replace(verdict=asyncio.get_running_loop().create_future())
+        attempt = message._replace(confirm=asyncio.get_running_loop().create_future())
         self._alone.send(attempt)
-        failure = await attempt.verdict
+        failure = await attempt.confirm
         if failure is None or failure.code in ("unroutable", "nack"):
             self._proven[message.exchange] = max(len(message.body), _ANY_BROKER_TAKES)
         message.settle(failure)

@@ -73,8 +73,8 @@ def _row(incident: Json) -> list[str]:
 
 
 def _state(incident: Json) -> str:
-    marks = [mark for mark in ("acknowledged", "silenced") if incident[mark + "_by"]]
-    return ", ".join([incident["state"], *marks]) if incident["state"] == "open" else "resolved"
+    flags = [flag for flag in ("acknowledged", "silenced") if incident[flag + "_by"]]
+    return ", ".join([incident["state"], *flags]) if incident["state"] == "open" else "resolved"
 
 
 def _report(incident: Json, as_json: bool, text: str) -> None:
@@ -144,7 +144,7 @@ def send_test(
     channels: Annotated[
         list[str] | None, typer.Argument(metavar="CHANNEL", help="Only these.", show_default=False)
     ] = None,
-    level: Annotated[Level, typer.Option(help="The level that the alert claims.")] = Level.info,
+    level: Annotated[Level, typer.Option(help="The level of the alert.")] = Level.info,
     project: ProjectDir = Path(),
     as_json: AsJson = False,
 ) -> None:

@@ -29,7 +29,7 @@ def replay(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Run the steps, call no target, and change nothing.")
     ] = False,
-    rate: Annotated[str | None, typer.Option(metavar="N/s", help="An even pace, such as 20/s.")] = None,
+    rate: Annotated[str | None, typer.Option(metavar="N/s", help="A steady rate, such as 20/s.")] = None,
     canary: Annotated[
         int, typer.Option(metavar="N", min=0, help="Try N first, and stop if one of them fails.")
     ] = 0,
@@ -46,7 +46,7 @@ def replay(
     """Send parked messages through their route again, once each, and report the outcomes."""
     from gateway.operations import filters, jobs
 
-    pace = None if rate is None else jobs.read_rate(rate)
+    per_second = None if rate is None else jobs.read_rate(rate)
 
     async def work(ctx: "OperatorContext") -> Json:
         plan = await jobs.plan(ctx, await filters.select(ctx, given))
@@ -69,7 +69,7 @@ def replay(
         if plan.count > 1:
             confirm(f"Replay {counted(plan.count)}?", yes)
         job = await jobs.start(
-            ctx, plan, rate=pace, canary=canary, ignore_expiry=ignore_expiry, keep_going=keep_going
+            ctx, plan, rate=per_second, canary=canary, ignore_expiry=ignore_expiry, keep_going=keep_going
         )
         return {**(job if no_wait else await _follow(ctx, job, project)), "left_out": plan.left_out}
 

@@ -29,7 +29,7 @@ _SLOW = 0.2  # seconds: groups are sized to take no longer, and another starts b
 
 class _Job(NamedTuple):
     values: dict[str, Any]
-    verdict: asyncio.Future[Rows | CallError]
+    pending: asyncio.Future[Rows | CallError]
     since: float
 
 
@@ -51,15 +51,15 @@ class PostgresClient:
         if (queue := self._queues.get(key)) is None:
             queue = self._queues[key] = _Queue(self, Runner(*key))
         if transaction is None:
-            verdict = await queue.add(values)
+            result = await queue.add(values)
         elif isinstance(transaction, StatementGroup):
-            verdict = await transaction.add(queue.runner, values)
+            result = await transaction.add(queue.runner, values)
         else:
-            verdict = await self._run_within(transaction, queue.runner, values)
-        if isinstance(verdict, CallError):
+            result = await self._run_within(transaction, queue.runner, values)
+        if isinstance(result, CallError):
             # One error may stand for a whole group.
-            raise verdict.with_traceback(None)
-        return verdict
+            raise result.with_traceback(None)
+        return result
 
     async def _run_within(self, transaction: Any, runner: Runner, values: dict[str, Any]) -> Rows | CallError:
         left = self._countdown()
@@ -96,11 +96,11 @@ class PostgresClient:
             raise not_connected(error) from None
         committing = sound = False
         try:
-            verdicts = await runner.run(connection, messages, left)
+            results = await runner.run(connection, messages, left)
             committing = True
             await connection.execute("commit", timeout=max(left(), self.timeout / 2))
             sound = True
-            return verdicts
+            return results
         except (CallError, *DRIVER_ERRORS) as error:
             if not is_lost(error):
                 with suppress(*DRIVER_ERRORS):
@@ -127,29 +127,29 @@ class _Queue:
         self._waiting: deque[_Job] = deque()
         self._halves: deque[list[_Job]] = deque()  # of groups that failed; these go first
         self._size = 16
-        self._lanes: set[asyncio.Task[None]] = set()
+        self._writers: set[asyncio.Task[None]] = set()
         self._taken_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
     def add(self, values: dict[str, Any]) -> asyncio.Future[Rows | CallError]:
-        verdict: asyncio.Future[Rows | CallError] = self._loop.create_future()
-        self._waiting.append(_Job(values, verdict, self._loop.time()))
+        result: asyncio.Future[Rows | CallError] = self._loop.create_future()
+        self._waiting.append(_Job(values, result, self._loop.time()))
         # Statements that return rows cannot be pipelined, so they gain from every connection.
-        if not self._lanes or (self.runner.fetch and len(self._lanes) < _CONNECTIONS):
-            self._open_lane()
+        if not self._writers or (self.runner.fetch and len(self._writers) < _CONNECTIONS):
+            self._add_writer()
         elif self._timer is None:
-            self._timer = self._loop.call_later(_SLOW, self._open_lane_if_slow)
-        return verdict
+            self._timer = self._loop.call_later(_SLOW, self._add_writer_if_slow)
+        return result
 
-    def _open_lane(self) -> None:
-        self._lanes.add(self._loop.create_task(self._work()))
+    def _add_writer(self) -> None:
+        self._writers.add(self._loop.create_task(self._work()))
 
-    def _open_lane_if_slow(self) -> None:
+    def _add_writer_if_slow(self) -> None:
         self._timer = None
         if self._waiting or self._halves:
-            if len(self._lanes) < _CONNECTIONS and self._loop.time() - self._taken_at >= _SLOW / 2:
-                self._open_lane()
-            self._timer = self._loop.call_later(_SLOW, self._open_lane_if_slow)
+            if len(self._writers) < _CONNECTIONS and self._loop.time() - self._taken_at >= _SLOW / 2:
+                self._add_writer()
+            self._timer = self._loop.call_later(_SLOW, self._add_writer_if_slow)
 
     async def _work(self) -> None:
         try:
@@ -157,7 +157,7 @@ class _Queue:
                 if group := self._take():
                     await self._settle(group)
         finally:
-            self._lanes.discard(asyncio.current_task())
+            self._writers.discard(asyncio.current_task())
 
     def _take(self) -> list[_Job]:
         self._taken_at = self._loop.time()
@@ -168,12 +168,12 @@ class _Queue:
         if jobs[0].since < (too_old := self._taken_at - self._client.timeout):
             busy = CallError(Category.UNAVAILABLE, BUSY, "the database is too slow to take this in time")
             _fail([job for job in jobs if job.since < too_old], busy)
-        return [job for job in jobs if not job.verdict.done()]
+        return [job for job in jobs if not job.pending.done()]
 
     async def _settle(self, group: list[_Job]) -> None:
         started = self._loop.time()
         try:
-            verdicts = await self._client.commit(self.runner, [job.values for job in group])
+            results = await self._client.commit(self.runner, [job.values for job in group])
         except CallError as error:
             if len(group) > 1 and may_be_one_rows_fault(error):
                 self._halve(group, error)
@@ -184,18 +184,18 @@ class _Queue:
             raise
         except Exception as error:
             for job in group:
-                if not job.verdict.done():
-                    job.verdict.set_exception(error)
+                if not job.pending.done():
+                    job.pending.set_exception(error)
         else:
-            for job, verdict in zip(group, verdicts, strict=True):
-                if not job.verdict.done():
-                    job.verdict.set_result(verdict)
+            for job, result in zip(group, results, strict=True):
+                if not job.pending.done():
+                    job.pending.set_result(result)
             self._resize(len(group), self._loop.time() - started)
 
     def _halve(self, group: list[_Job], error: CallError) -> None:
         middle = len(group) // 2
         self._halves.extendleft((group[middle:], group[:middle]))
-        self._timer = self._timer or self._loop.call_later(_SLOW, self._open_lane_if_slow)
+        self._timer = self._timer or self._loop.call_later(_SLOW, self._add_writer_if_slow)
         if error.category is Category.TIMEOUT:
             self._size = 1
 
@@ -211,12 +211,12 @@ class _Queue:
         untried = CallError(Category.UNAVAILABLE, BUSY, "the gateway stopped before the statement")
         for jobs in (self._waiting, *self._halves):
             _fail(list(jobs), untried)
-        for lane in (lanes := list(self._lanes)):
-            lane.cancel()
-        await asyncio.gather(*lanes, return_exceptions=True)
+        for writer in (writers := list(self._writers)):
+            writer.cancel()
+        await asyncio.gather(*writers, return_exceptions=True)
 
 
 def _fail(jobs: list[_Job], error: CallError) -> None:
     for job in jobs:
-        if not job.verdict.done():
-            job.verdict.set_result(error)
+        if not job.pending.done():
+            job.pending.set_result(error)

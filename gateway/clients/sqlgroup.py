@@ -10,32 +10,32 @@ from gateway.clients.calls import BUSY, CallError, Rows
 from gateway.clients.sqlrun import Runner
 from gateway.model.failures import Category
 
-Verdict = asyncio.Future[Rows | CallError]
+Pending = asyncio.Future[Rows | CallError]
 
 
 class StatementGroup:
     """Given to each call in place of a connection. Once all have added their statement, `run` runs them."""
 
     def __init__(self) -> None:
-        self._added: defaultdict[Runner, list[tuple[dict[str, Any], Verdict]]] = defaultdict(list)
+        self._added: defaultdict[Runner, list[tuple[dict[str, Any], Pending]]] = defaultdict(list)
 
-    def add(self, runner: Runner, values: dict[str, Any]) -> Verdict:
-        verdict: Verdict = asyncio.get_running_loop().create_future()
-        self._added[runner].append((values, verdict))
-        return verdict
+    def add(self, runner: Runner, values: dict[str, Any]) -> Pending:
+        pending: Pending = asyncio.get_running_loop().create_future()
+        self._added[runner].append((values, pending))
+        return pending
 
     async def run(self, connection: Any, timeout: float) -> bool:
         """False if a statement failed: the caller rolls back, and no call's outcome counts."""
         try:
             for runner, added in self._added.items():
                 results = await runner.run(connection, [values for values, _ in added], lambda: timeout)
-                for (_, verdict), result in zip(added, results, strict=True):
-                    verdict.set_result(result)
+                for (_, pending), result in zip(added, results, strict=True):
+                    pending.set_result(result)
         except (CallError, asyncpg.PostgresError):
             return False
         finally:
             for added in self._added.values():
-                for _, verdict in added:
-                    if not verdict.done():
-                        verdict.set_result(CallError(Category.UNAVAILABLE, BUSY, "its group was rolled back"))
+                for _, pending in added:
+                    if not pending.done():
+                        pending.set_result(CallError(Category.UNAVAILABLE, BUSY, "its group was rolled back"))
         return True

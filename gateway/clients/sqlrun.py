@@ -61,7 +61,7 @@ class Runner:
     async def run(
         self, connection: Any, messages: Sequence[dict[str, Any]], left: Callable[[], float]
     ) -> list[Rows | CallError]:
-        """A verdict for each message. One that failed here wrote nothing, so the rest may be committed.
+        """A result for each message. One that failed here wrote nothing, so the rest may be committed.
 
         Raises CallError, or the driver's error, when the transaction must be rolled back.
         `left` gives the seconds that remain.

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import psutil
 
-from gateway.dev import guard
+from gateway.dev import watchdog
 from gateway.util.errors import Unreachable
 
 HOST = "127.0.0.1"
@@ -51,7 +51,7 @@ def accepts(port: int, host: str = HOST) -> bool:
 
 
 class Process:
-    """Starts `command` under a guard (see guard.py). `options` are Popen's: env, cwd, user and so on.
+    """Starts `command` under a watchdog (see watchdog.py). `options` are Popen's: env, cwd, user and so on.
 
     Output goes to `log`, or where ours goes. Even if we are killed, the process that it `needs` and the
     open files that it `holds` (a lock, say) last until it has ended.
@@ -73,8 +73,8 @@ class Process:
         reader, report = os.pipe()
         held = [*holds, needs._lifeline] if needs else holds
         with log.open("ab") if log else contextlib.nullcontext() as output:
-            self._guard = subprocess.Popen(
-                [sys.executable, "-P", guard.__file__],
+            self._watchdog = subprocess.Popen(
+                [sys.executable, "-P", watchdog.__file__],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -82,8 +82,8 @@ class Process:
                 start_new_session=True,  # Ctrl-C reaches only us, and we stop things in order
             )
         os.close(report)
-        assert self._guard.stdin is not None
-        self._lifeline: IO[bytes] = self._guard.stdin
+        assert self._watchdog.stdin is not None
+        self._lifeline: IO[bytes] = self._watchdog.stdin
         order = {
             "command": command,
             "options": options,
@@ -103,14 +103,14 @@ class Process:
     @property
     def exit_code(self) -> int | None:
         """None while it runs; 128 + N after signal N."""
-        return self._guard.poll()
+        return self._watchdog.poll()
 
     @property
     def running(self) -> bool:
         return self.exit_code is None
 
     def wait(self, timeout: float | None = None) -> int:
-        return self._guard.wait(timeout)
+        return self._watchdog.wait(timeout)
 
     def wait_until(self, ready: Callable[[], bool], name: str) -> None:
         deadline = time.monotonic() + _TIME_TO_START
@@ -133,7 +133,7 @@ class Process:
         """kill -9 of the program and all its children."""
         if self.running:
             with contextlib.suppress(psutil.NoSuchProcess):
-                guard.kill_all(psutil.Process(self._guard.pid).children(recursive=True))
+                watchdog.kill_all(psutil.Process(self._watchdog.pid).children(recursive=True))
         self.stop()
 
     def output(self) -> str:

@@ -5,7 +5,8 @@ from gateway.model.failures import Category
 _BACK = "Replay when the target is back, with --canary first."
 _ADVICE: dict[str, str] = {
     Category.UNAVAILABLE: f"The target could not be reached. {_BACK}",
-    Category.RATE_LIMITED: "The target refused the pace. Set `rate_limit`, and replay with --rate.",
+    Category.RATE_LIMITED: "The target answered 429 Too Many Requests. "
+    "Set `rate_limit`, and replay with --rate.",
     Category.SERVER_ERROR: f"The target failed. Show its owner the last response. {_BACK}",
     Category.TIMEOUT: f"The target did not answer in time; `timeout` may be too short. {_BACK}",
     Category.UNKNOWN_OUTCOME: "The target may have acted. Look each one up there: discard it if it has "

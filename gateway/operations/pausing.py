@@ -34,7 +34,7 @@ async def resume_route(ctx: OperatorContext, route: str, batch: int | None) -> b
 
 
 async def until_workers_stand_still(database: Database, route: str, seconds: float) -> bool:
-    """Whether every worker has stopped consuming, and settled what it had in hand, within that time."""
+    """Whether every worker has stopped consuming, and settled what was in flight, within that time."""
     give_up = time.monotonic() + seconds
     while True:
         conditions = [

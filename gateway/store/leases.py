@@ -68,7 +68,7 @@ class Lease:
             raise LeaseLost(f"another worker has taken over `{self.name}`")
 
     async def release(self) -> None:
-        """Spare the next holder the wait. Never raises: a lease lapses by itself."""
+        """Spare the next holder the wait. Never raises: a lease expires by itself."""
         epoch, self.epoch, self._until = self.epoch, None, 0.0
         if epoch is not None:
             with suppress(StoreUnreachable):

@@ -34,12 +34,12 @@ class Token:
         return hmac.new(self.secret.encode(), _bytes(f"{purpose}:{text}"), "sha256").hexdigest()
 
     def open_session(self, until: float) -> str:
-        claim = f"{int(until)}.{secrets.token_hex(8)}"
-        return f"{claim}.{self._sign('session', claim)}"
+        payload = f"{int(until)}.{secrets.token_hex(8)}"
+        return f"{payload}.{self._sign('session', payload)}"
 
     def opened(self, session: str, now: float) -> bool:
-        claim, _, signature = session.rpartition(".")
-        return same(signature, self._sign("session", claim)) and now < int(claim.partition(".")[0])
+        payload, _, signature = session.rpartition(".")
+        return same(signature, self._sign("session", payload)) and now < int(payload.partition(".")[0])
 
     def csrf(self, session: str) -> str:
         """What a form must send back, which another site cannot know."""

@@ -20,7 +20,7 @@ Several = Annotated[
     Field(min_length=1, max_length=10_000),
     BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
 ]
-Pace = Annotated[
+Rate = Annotated[
     float,
     BeforeValidator(lambda value: read_rate(str(value))),
     WithJsonSchema({"type": ["string", "number"], "examples": ["20/s", "600/m", 20]}),
@@ -121,7 +121,7 @@ class Closing(Change):
 
 
 class Replay(Change):
-    rate: Pace | None = Field(None, description="An even pace.")
+    rate: Rate | None = Field(None, description="A steady rate.")
     canary: Count = Field(0, description="Try so many first, and stop if one of them fails.")
     ignore_expiry: bool = False
     keep_going: bool = Field(False, description="Do not stop when most fail.")

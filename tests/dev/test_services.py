@@ -39,7 +39,7 @@ def test_the_database_keeps_commits_through_kill_9():
     assert not database.data.exists()
 
 
-@pytest.mark.parametrize("victim", ["parent", "guard"])
+@pytest.mark.parametrize("victim", ["parent", "watchdog"])
 def test_a_program_ends_with_whoever_started_it(victim):
     code = "from gateway.dev.process import Process; print(Process(['sleep', '600']).pid); input()"
     with subprocess.Popen(

@@ -14,7 +14,7 @@ from email.message import Message
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from gateway.dev import guard
+from gateway.dev import watchdog
 from gateway.dev.process import Process, free_port
 from gateway.dev.session import GATEWAY
 from tests.support.rabbit import as_bytes, direct
@@ -206,4 +206,4 @@ class Running:
     def kill(self):
         """kill -9, children included."""
         self._process.kill()
-        guard.kill_all(self._seen)
+        watchdog.kill_all(self._seen)

@@ -72,10 +72,10 @@ async def _needs(project: Project, broker: Broker) -> list[tuple[str, str]]:
 
 async def _publish_to_nobody(broker: Broker) -> Failure | None:
     """None under an alarm, which the broker tells only to a connection that publishes."""
-    verdict = broker.publisher("doctor").publish("", broker.names.note("nothing"), write_properties(), b"")
-    while not verdict.done() and broker.problem != BLOCKED:
-        await asyncio.wait([verdict], timeout=0.1)
-    return verdict.result() if verdict.done() else None
+    confirm = broker.publisher("doctor").publish("", broker.names.note("nothing"), write_properties(), b"")
+    while not confirm.done() and broker.problem != BLOCKED:
+        await asyncio.wait([confirm], timeout=0.1)
+    return confirm.result() if confirm.done() else None
 
 
 async def _permissions(project: Project, broker: Broker) -> AsyncIterator[Finding]:

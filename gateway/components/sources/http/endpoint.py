@@ -38,7 +38,7 @@ def busy(error: str) -> Refusal:
 
 @dataclass
 class BodyBudget:
-    """Bounds the bytes of all the bodies that a worker has in hand."""
+    """Bounds the bytes of all the bodies that a worker holds."""
 
     size: int
     used: int = 0

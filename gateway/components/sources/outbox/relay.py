@@ -126,8 +126,8 @@ class Relay:
                 sent.append(
                     (row, publisher.publish(row["routing_key"] or "", properties, row["body"] or b""))
                 )
-        for row, verdict in sent:
-            if (failure := await verdict) is None:
+        for row, confirm in sent:
+            if (failure := await confirm) is None:
                 gone.append(row["id"])
             elif publisher.blames_message(failure):
                 bad.append((row, replace(failure, stage=Stage.RECEIVE, error=f"outbox row: {failure.error}")))

@@ -30,8 +30,8 @@ def kill_all(processes: list[psutil.Process]) -> None:
                 time.sleep(0.01)
 
 
-def die_with_guard() -> None:
-    """For when the guard itself is killed. Only Linux offers this."""
+def die_with_watchdog() -> None:
+    """For when the watchdog itself is killed. Only Linux offers this."""
     if sys.platform == "linux":
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
@@ -41,7 +41,7 @@ def main() -> int:
     order = json.loads(sys.stdin.readline())
     try:
         child = psutil.Popen(
-            order["command"], stdin=subprocess.DEVNULL, preexec_fn=die_with_guard, **order["options"]
+            order["command"], stdin=subprocess.DEVNULL, preexec_fn=die_with_watchdog, **order["options"]
         )
     except OSError as error:
         sys.exit(f"error: {error}")
