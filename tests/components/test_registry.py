@@ -1,0 +1,60 @@
+"""A component takes its own code and one line in the registry."""
+
+import json
+from pathlib import Path
+
+from tests.support import wait_until
+
+TOYS = {"PYTHONPATH": Path(__file__).with_name("toys")}
+ROUTE = {
+    "from": {"lines": {"file": "in.txt"}, "format": "pairs", "between": ","},
+    "steps": [{"shout": "name"}],
+    "to": {"amqp": {"queue": "out", "format": "pairs"}},
+}
+
+
+def test_check_knows_their_keys_and_their_lint(offline_project):
+    offline_project.route("toy", ROUTE)
+    assert "unknown key `shout`" in offline_project.cli("check", check=2).stdout
+
+    offline_project.env |= TOYS
+    offline_project.cli("check")
+    offline_project.route("toy", {**ROUTE, "steps": [{"shout": "id"}]})
+    offline_project.route("other", {**ROUTE, "from": {"lines": {"fil": "in.txt"}, "format": "pair"}})
+    said = offline_project.cli("check", check=2).stdout
+    for words in ("an id must stay as it is", "did you mean `file`?", "did you mean `pairs`?"):
+        assert words in said
+
+    schema = json.loads(offline_project.cli("schema", "route").stdout)
+    assert schema["$defs"]["Step"]["properties"]["shout"]["description"] == "Puts a field into capitals."
+
+
+def test_cases_run_through_them(offline_project):
+    offline_project.env |= TOYS
+    offline_project.route("toy", ROUTE)
+    cases = [
+        {
+            "name": "sound",
+            "message": {"body": "id=1,name=ann"},
+            "expect": {"request": {"body": "id=1;name=ANN"}},
+        },
+        {"name": "broken", "message": {"body": "ann"}, "expect": {"code": "invalid_pairs"}},
+    ]
+    offline_project.write("tests/toy.yaml", {"route": "toy", "cases": cases})
+    assert "2 passed" in offline_project.cli("test").stdout
+
+
+def test_a_route_runs_on_them(project, rabbit):
+    project.env |= TOYS
+    project.route("toy", ROUTE)
+    project.write("in.txt", "id=1,name=ann\nbroken\n")
+    rabbit.declare("out")
+    assert "route toy: in.txt has 2 lines" in project.cli("doctor", check=False).stdout
+
+    gateway = project.run()
+
+    [message] = rabbit.drain("out", 1)
+    assert message.body == b"id=1;name=ANN"
+    [parked] = wait_until(lambda: project.json("parked", "list"))
+    assert (parked["message_id"], parked["code"]) == ("line-1", "invalid_pairs")
+    assert gateway.stop() == 0

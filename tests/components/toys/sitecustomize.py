@@ -1,0 +1,7 @@
+"""Python runs this at its start when the folder is on PYTHONPATH. It adds each toy's one line."""
+
+from gateway.config.registry import FORMATS, SOURCES, STEPS
+
+SOURCES.references["lines"] = "toys:Lines"
+FORMATS.references["pairs"] = "toys:Pairs"
+STEPS.references["shout"] = "toys:Shout"

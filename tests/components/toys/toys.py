@@ -1,0 +1,76 @@
+"""One component of each kind, of which the gateway knows nothing."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from gateway.components.formats import FormatType, Malformed
+from gateway.components.sources import SourceType
+from gateway.components.steps import StepType
+from gateway.config import Problem
+from gateway.config.models.base import Model, Name
+from gateway.model.flags import REPLACED
+
+
+class LinesKeys(Model):
+    file: Path
+
+
+class Lines(SourceType[LinesKeys]):
+    """Publishes each line of a file."""
+
+    takes = LinesKeys | None
+
+    async def doctor(self, examination):
+        examination.report(
+            "ok", f"{self.config.file} has {len(self.config.file.read_bytes().splitlines())} lines"
+        )
+
+    async def run(self, context, route):
+        from gateway.components.sources.publisher import SourcePublisher
+
+        publisher = SourcePublisher(context.broker, route, "lines")
+        await publisher.open()
+        for number, line in enumerate(self.config.file.read_bytes().splitlines()):
+            properties = publisher.properties({"message_id": f"line-{number}"}, {})
+            assert await publisher.publish("", properties, line) is None
+
+
+class Pairs(FormatType):
+    media_type = "text/x-pairs"
+
+    def __init__(self, max_depth=128, route=None):
+        self._between = route.from_.given("between") if route else ";"
+
+    @staticmethod
+    def options():
+        return {"between": (Name, Field(";", description="What stands between two pairs."))}
+
+    def read(self, data, properties):
+        try:
+            return dict(pair.split("=") for pair in data.decode().split(self._between))
+        except ValueError:
+            raise Malformed("is not made of pairs", "invalid_pairs") from None
+
+    @staticmethod
+    def write(body):
+        return ";".join(f"{key}={value}" for key, value in body.items()).encode()
+
+
+class Shout(StepType[str]):
+    """Puts a field into capitals."""
+
+    takes = Name | None
+    makes = "json"
+
+    def lint(self, route, routes):
+        if self.config == "id":
+            yield Problem.at(self.holder.place, "an id must stay as it is", "shout another field")
+
+    def compile(self, site):
+        def step(scope):
+            scope["body"] = {**scope["body"], self.config: scope["body"][self.config].upper()}
+            scope[REPLACED] = True
+            return True
+
+        return step
