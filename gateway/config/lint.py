@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from gateway.config.effects import without_effect
 from gateway.config.models.route import Branch, Route
 from gateway.config.models.settings import Settings
 from gateway.config.models.targets import AmqpTarget
@@ -12,12 +13,13 @@ from gateway.config.uses import uses
 from gateway.model import properties
 from gateway.util.spelling import nearest
 
-_FIELDS = {
-    "properties": properties.NAMES,
-    "ids": ("message", "business", "correlation"),
+_FIELDS: dict[tuple[str | int, ...], tuple[str, ...]] = {
+    ("properties",): properties.NAMES,
+    ("ids",): ("message", "business", "correlation"),
+    ("response", "fault"): ("code", "reason", "detail"),
 }
 _ELSEWHERE = {
-    "response": "it exists in `classify`, `verify` and `reply`",
+    "response": "it exists in `classify`, and in `found` and `absent` of `verify`",
     **dict.fromkeys(ITEM_NAMES, "it exists in a target that has `for_each`"),
     **dict.fromkeys(TARGET_NAMES, "it exists in a target"),
 }
@@ -30,7 +32,10 @@ def lint_routes(routes: list[Route], settings: Settings) -> Iterator[Problem]:
             yield from kind.lint(route, routes)
         yield from _names(route)
         yield from _queues(route, settings.namespace)
-        yield from _without_effect(route)
+        yield from without_effect(route, settings.namespace)
+        if (http := getattr(route.from_, "http", None)) and (http.max_body or 0) > settings.limits.max_body:
+            message = "a request over `limits.max_body` would be accepted, and then parked as too large"
+            yield Problem.at(http.place_of("max_body"), message, "raise that limit in gateway.yaml too")
         if route.criticality == "critical":
             yield from _critical(route)
 
@@ -54,15 +59,18 @@ def _shared(routes: list[Route]) -> Iterator[Problem]:
 def _names(route: Route) -> Iterator[Problem]:
     looked_up = dict.fromkeys(route.lookup_names, "its `enrich` step must come earlier")
     for path, known in uses(route):
-        name, *fields = map(str, path.parts)
+        name = str(path.parts[0])
         if name not in known.names:
             fix = (_ELSEWHERE | looked_up).get(name) or nearest(name, known.names, "names")
             if fix.startswith("the names"):
                 fix = f"write `body.{name}` for a field, or `'{name}'` for text; {fix}"
             yield Problem.at(path.place, f"unknown name `{name}` in an expression", fix)
-        elif fields and name in _FIELDS and fields[0] not in _FIELDS[name]:
-            message = f"`{name}` has no `{fields[0]}`"
-            yield Problem.at(path.place, message, nearest(fields[0], _FIELDS[name], "fields"))
+            continue
+        for depth, field in enumerate(map(str, path.parts)):
+            holder = path._replace(parts=path.parts[:depth])
+            fields = known.response if holder.parts == ("response",) else _FIELDS.get(holder.parts)
+            if fields and field not in fields:
+                yield Problem.at(path.place, f"`{holder}` has no `{field}`", nearest(field, fields, "fields"))
 
 
 def _is_own_queue(queue: str, namespace: str) -> bool:
@@ -113,19 +121,6 @@ def _may_stop(route: Route, branch: Branch) -> bool:
     """Whether something could keep a message from going round a second time."""
     steps = (*route.steps, *branch.steps)
     return any(each.when for each in route.to) or any(step.kind.may_filter for step in steps)
-
-
-def _without_effect(route: Route) -> Iterator[Problem]:
-    for branch, following in zip(route.to, route.to[1:], strict=False):
-        if not branch.when:
-            yield Problem.at(
-                following.place,
-                "this branch is never reached: the one before it has no `when`, and takes every message",
-                "give that one a `when`; to deliver to both, bind two routes' queues to one exchange",
-            )
-    if route.retry.initial_delay > route.retry.max_delay:
-        message = "`initial_delay` is longer than `max_delay`, so every wait is `max_delay`"
-        yield Problem.at(route.retry.place_of("max_delay"), message, "raise `max_delay`", "warning")
 
 
 def _critical(route: Route) -> Iterator[Problem]:

@@ -63,7 +63,7 @@ class Reader:
             variables.fill(data)
         self.problems += variables.problems if self.lenient else variables.problems + variables.unset
         while True:
-            loading = Loading(self.root, self.lenient, self.namespace)
+            loading = Loading(self.root, self.lenient, self.namespace, is_data=not fill_variables)
             try:
                 return validate(model, data, loading)
             except ValidationError as error:

@@ -45,17 +45,22 @@ def salvage(data: Keys, root: Path) -> Route | None:
             continue
         if key == "from" and within and within[0] != "queue" and within[0] in data["from"]:
             del data["from"][within[0]]
+            data["from"].pop("repeated", None)
         elif key == "steps" and within[1:2] in _ONLY_JUDGES:
             del data["steps"][within[0]]
         elif key == "steps":
             # What follows any other broken step may rely on the body or the name that it gives.
             data["steps"] = data["steps"][: within[0]] if within else []
             data["to"] = stand_ins["to"]
-            data.pop("classify", None)
         elif key in stand_ins:
             data[key] = stand_ins[key]
         else:
             del data[key]
+        if data.get("to") is stand_ins["to"]:
+            # These would seem to have no effect without the real target.
+            for holder, name in ((data, "classify"), (data, "sensitive"), (data.get("from"), "repeated")):
+                if isinstance(holder, dict):
+                    holder.pop(name, None)
     return None
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import BaseModel
 
-from gateway.config.models.route import Branch, Route, Step
+from gateway.config.models.route import Branch, Classify, Route, Step
 from gateway.config.names import ITEM_NAMES, MESSAGE_NAMES, TARGET_NAMES
 from gateway.expressions.fields import Compiled
 from gateway.expressions.source import Path
@@ -19,6 +19,8 @@ class Known:
     schemas: tuple[str, ...] = ()
     # The fields of `body`, if a `transform` has just spelled them all out.
     made: tuple[str, ...] | None = None
+    format: str = ""  # of `body`, where it is known
+    response: tuple[str, ...] = ("status", "headers", "body", "fault")
 
     def plus(self, *names: str) -> "Known":
         return replace(self, names=(*self.names, *names))
@@ -53,17 +55,22 @@ def first_schemas(route: Route) -> tuple[str, ...]:
 
 
 def uses(route: Route) -> list[Use]:
-    on_arrival = Known(schemas=first_schemas(route))
+    on_arrival = Known(schemas=first_schemas(route), format=route.from_.format)
     found = _in([route.ids, route.ordering, route.dedupe], on_arrival)
-    known = _steps(route.steps, Known(), found)
+    known = _steps(route.steps, Known(format=route.from_.format), found)
     names: dict[str, None] = {}
     for branch in route.to:
         names |= dict.fromkeys(_branch(branch, known, found).names)
-    return found + _in(route.classify, Known(tuple(names)))
+    return found + _rules(route.classify, Known(tuple(names)))
 
 
 def _in(value: object, known: Known) -> list[Use]:
     return [(path, known) for compiled in compiled_in(value) for path in compiled.paths]
+
+
+def _rules(rules: tuple[Classify, ...], known: Known) -> list[Use]:
+    of_sql = replace(known, response=("sqlstate", "message"))
+    return [use for rule in rules for use in _in(rule, of_sql if rule.sqlstate else known)]
 
 
 def _steps(steps: tuple[Step, ...], known: Known, found: list[Use]) -> Known:
@@ -71,7 +78,7 @@ def _steps(steps: tuple[Step, ...], known: Known, found: list[Use]) -> Known:
         found += _in(step, known)
         kind = step.kind
         if kind.makes:
-            known = Known(known.names, made=kind.fields_made)
+            known = Known(known.names, made=kind.fields_made, format=kind.makes)
         if kind.schema:
             known = replace(known, schemas=(*known.schemas, kind.schema))
         if kind.lookup:
@@ -88,6 +95,8 @@ def _branch(branch: Branch, known: Known, found: list[Use]) -> Known:
     known = known.plus(*TARGET_NAMES)
     answered = known.plus("response")
     keys = dict(iter(branch.target))
-    found += _in([keys.pop("verify", None), branch.reply, branch.classify], answered)
+    keys |= {f"verify.{key}": value for key, value in keys.pop("verify", None) or ()}
+    found += _in([keys.pop(key, None) for key in ("verify.found", "verify.absent")], answered)
+    found += _in(branch.reply, answered) + _rules(branch.classify, answered)
     found += _in(keys, known)
     return answered

@@ -45,7 +45,9 @@ async def import_queue(
     def route_of(died_in: str) -> str:
         if name := route or readers.get(died_in):
             return name
-        where = f"died in `{showable(died_in)}`, which no route reads" if died_in else "has no x-death header"
+        where = (
+            f"died in `{showable(died_in)}`, which no route reads" if died_in else "does not name its queue"
+        )
         raise InvalidInput(f"a message {where}: name its route with --route. {done} were imported before it.")
 
     def envelope_of(delivery: Delivery) -> Envelope:

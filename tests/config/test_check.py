@@ -9,6 +9,9 @@ from gateway.cli import app
 from gateway.config import read_project
 
 HTTP = "to:\n  http:\n    url: https://erp.example/a\n"
+POST = HTTP + "    idempotent: true\n"
+OAUTH = "token_url: 'https://idp.example', client_id: a, client_secret: b"
+LOOKUP = "steps:\n  - enrich: {into: c, http: {url: 'http://c.example'}, "
 BOMB = "x-0: &a0 [a, a]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 MISTAKES = [
@@ -73,6 +76,40 @@ MISTAKES = [
     ),
     ("steps:\n  - transform: {a: 1}\n  - filter: body.b", 3, "not in the body that the `transform`"),
     ("to:\n  - amqp: {queue: a}\n  - amqp: {queue: b}", 3, "never reached"),
+    (POST + "    auth: {bearer: '{{ headers.token }}'}", 5, "`bearer` is not a template"),
+    (POST + "    auth: {basic: {username: '{{ body.user }}', password: a}}", 5, "not a template"),
+    (POST + "    auth:\n      oauth2: {" + OAUTH + ", scope: [a, '{{ body.a }}']}", 6, "not a template"),
+    (POST + "    auth:\n      oauth2: {" + OAUTH + ", params: {a: '{{ body.a }}'}}", 6, "not a template"),
+    (POST + "    proxy: 'http://proxy.example/{{ body.a }}'", 5, "not a template"),
+    ("from: {queue: q, bind: {exchange: e, keys: '{{ body.a }}'}}", 1, "not a template"),
+    ("destination: '{{ body.system }}'", 1, "not a template"),
+    ("to: {amqp: {queue: a, headers: {'{{ body.a }}': 1}}}", 1, "not a template"),
+    (LOOKUP + "default: {a: ['{{ body.a }}']}}", 2, "not a template"),
+    ("tables: {a: {b: '{{ body.b }}'}}", 1, "not templates"),
+    (LOOKUP + "cache_size: 1MiB}", 2, "add `cache`"),
+    ("from: {queue: q, format: bytes}\nids: {business: body.order_id}", 2, "the body is bytes"),
+    ("from: {queue: q, format: text}\nsteps: [{filter: body.a is defined}]", 2, "the body is text"),
+    ("steps:\n  - transform: <a/>\n  - filter: body.a", 3, "the body is text"),
+    ("from: {queue: q, repeated: [line]}", 1, "reads no XML"),
+    ("from: {queue: q, format: xml, repeated: ['cac:Line']}", 1, "without prefixes"),
+    ("from: {http: {token: a}}\nids: {message: headers.tenant}", 2, "`from.http.headers`"),
+    ("from: {http: {token: a, max_body: 9MiB}}", 1, "`limits.max_body`"),
+    ("classify: [{status: 409, as: success}]", 1, "no `http` target"),
+    (POST + "  classify: [{sqlstate: '23', as: success}]", 5, "no `postgres` target"),
+    (POST + "classify:\n- {status: [404, 409], as: success}\n- {status: 409, as: transient}", 7, "before"),
+    (POST + "classify: [{when: response.sqlstate, as: success}]", 5, "has no `sqlstate`"),
+    (POST + "classify: [{when: response.fault.faultcode, as: success}]", 5, "has no `faultcode`"),
+    (HTTP + "    idempotent: false\n    verify: {url: 'http://a.example/{{ response.body }}'}", 5, "`found`"),
+    (HTTP + "    method: GET\n    format: xml", 5, "no body"),
+    (POST.replace("https", "http") + "    tls: {}", 5, "https://"),
+    (POST + "  reply: {amqp: {queue: a, format: xml}}", 5, "remove `format`"),
+    ("to: {amqp: {queue: a, properties: {expiration: 10s}}}", 1, "milliseconds"),
+    ("sensitive: [properties.userid]", 1, "did you mean `user_id`?"),
+    ("sensitive: [body.card*]", 1, "one whole key"),
+    ("sensitive: body.a, body.b", 1, "as a list"),
+    ("sensitive: [response.body.a]", 1, "only an HTTP"),
+    ("from: {queue: q, format: xml}\nsensitive: ['body.cac:Party']", 2, "without their prefixes"),
+    (HTTP + "classify: [{status: 409, as: success}]\nsensitive: [response.a]", 2, "idempotent"),
 ]
 
 
@@ -139,6 +176,24 @@ steps: [{enrich: {into: c, http: {url: "http://c.example/{{ ids.message }}"}}}]
 to:
   for_each: c.lines
   amqp: {exchange: e, routing_key: b.c, headers: {a: "{{ [item, parent, index, idempotency_key] }}"}}""")
+    assert folder.problems() == []
+
+
+def test_braces_and_keys_that_have_their_effect_are_not_reported(folder):
+    folder.route("""\
+description: fills {{ name }}
+from: {queue: q, format: text, repeated: [error]}
+tables: {mail: {hello: "Dear {{name}}"}}
+sensitive: [body.card, properties.User_Id, response.iban]
+steps: [{filter: "body[0] == '#' and body.startswith('#a')"}]
+to:
+  - when: body == 'a'
+    http: {url: "${URL:-http://a.example}", method: PUT, tls: {}, auth: {bearer: "${TOKEN:-a{{b}}}"}}
+  - postgres: {url: "postgresql://db.example/a", sql: "select '{{1}}'::int[]", idempotent: true}
+classify:
+  - {status: 409, when: response.body.r.error, as: permanent}
+  - {status: 409, as: success}
+  - {sqlstate: "23505", when: response.message, as: success}""")
     assert folder.problems() == []
 
 

@@ -105,6 +105,31 @@ def test_move_in_from_a_dead_letter_queue(project, rabbit, target, tmp_path):
     )
 
 
+def test_a_message_from_a_librarys_error_queue_has_its_original_key(project, rabbit, target):
+    project.route("orders", orders(target))
+    rabbit.declare("orders_error")
+    rabbit.exchange("orders_error", "fanout")
+    rabbit.bind("orders_error", "orders_error", "")
+    waited = {"x-death": [{"queue": "delay", "reason": "expired", "routing-keys": ["delay"]}]}
+    moved = [
+        ("", "orders_error", {"x-original-exchange": "", "x-original-routingKey": "orders", **waited}),
+        ("orders_error", "order.paid", {"MT-Fault-InputAddress": "rabbitmq://mq/shop/orders?bind=true"}),
+        ("orders_error", "", {"MT-Reason": "fault", "MT-Fault-Timestamp": "2026-03-01T10:00:00.1234567Z"}),
+        ("", "orders_error", {"NServiceBus.FailedQ": "orders"}),
+    ]
+    for number, (exchange, key, headers) in enumerate(moved):
+        rabbit.publish(key, {"no": number}, exchange=exchange, headers=headers)
+    wait_until(lambda: rabbit.depth("orders_error") == 4)
+    project.cli("parked", "import", "--queue", "orders_error", "--yes")
+    spring = {"x-original-exchange": "shop", "x-original-routingKey": "order.refunded"}
+    rabbit.publish("error.order.refunded", {"no": 4}, exchange="orders_error", headers=spring)
+    wait_until(lambda: rabbit.depth("orders_error") == 1)
+    project.cli("parked", "import", "--queue", "orders_error", "--route", "orders", "--yes")
+
+    keys = {int(each["business_id"]): each["routing_key"] for each in project.json("parked", "list")}
+    assert keys == {0: "orders", 1: "order.paid", 2: "", 3: "orders", 4: "order.refunded"}
+
+
 def test_find_names_what_holds_an_ordered_message(project, rabbit, target):
     ids = {"business": "body.no", "correlation": "body.email"}
     project.route("orders", orders(target, ordering={"key": "body.customer"}, ids=ids))

@@ -263,3 +263,15 @@ def test_one_delivery_for_a_key_and_no_request_lost_in_a_reload(project, rabbit,
     assert set(statuses) == {202}
     assert sorted(call.json["n"] for call in target.calls) == [-1, -1, *range(keys)]
     assert TOKEN not in gateway.logs
+
+
+def test_copies_are_dropped_by_the_routes_own_message_id(project, rabbit, target):
+    port = free_port()
+    project.settings({"ingress": {"listen": f"127.0.0.1:{port}"}})
+    to = {"http": {"url": target.url, "idempotent": True}}
+    keys = {"ids": {"message": "body.event"}, "concurrency": 1, "to": to}
+    project.route("orders", {"from": {"http": {"token": TOKEN}}, **keys})
+    sender = Running(project.run(), port)
+    for event in (1, 1, 2):
+        assert sender.request("POST", "/orders", {"event": event}, BEARER).status == 202
+    assert [call.json["event"] for call in target.wait_for(2)] == [1, 2]

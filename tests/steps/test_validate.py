@@ -3,6 +3,7 @@
 import pytest
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+NULLABLE = {"type": "string", "nullable": True}
 
 
 @pytest.fixture
@@ -203,3 +204,43 @@ async def test_long_texts_do_not_hide_their_errors(validating):
     long = "x" * 20_000
     failure = await orders.failure({"a": long, "b": long, "c": ["", long]})
     assert [path for path, _ in failure.fields] == ["body.a", "body.b", "body.c.1"]
+
+
+@pytest.mark.parametrize("version", [{"openapi": "3.0.3"}, {"swagger": "2.0"}])
+async def test_an_openapi_file_is_read_as_its_version_says(route, offline_project, version):
+    offline_project.schema("party.json", {"type": "object", "properties": {"vat": NULLABLE}})
+    fields = {
+        "note": NULLABLE,
+        "id": {"type": "string", "nullable": False},
+        "qty": {"minimum": 0, "exclusiveMinimum": True, "maximum": 9, "exclusiveMaximum": False},
+        "buyer": {"nullable": True, "allOf": [{"$ref": "party.json"}]},
+        "nullable": {"$ref": "#/components/schemas/default", "maxLength": 0},
+    }
+    schemas = {"Order": {"properties": fields}, "default": NULLABLE}
+    name = offline_project.schema("api.json", version | {"components": {"schemas": schemas}})
+    orders = route({"validate": f"{name}#/components/schemas/Order"})
+    assert await orders.sent({"note": None, "qty": 9, "buyer": None, "nullable": None})
+    assert await orders.sent({"buyer": {"vat": None}, "nullable": "a"})
+    assert sorted((await orders.failure({"id": None, "qty": 0, "buyer": {"vat": 1}})).fields) == [
+        ("body.buyer.vat", "type"),
+        ("body.id", "type"),
+        ("body.qty", "exclusiveMinimum"),
+    ]
+
+
+async def test_openapi_3_1_has_no_nullable(route, offline_project):
+    name = offline_project.schema(
+        "api.json", {"openapi": "3.1.0", "components": {"schemas": {"A": NULLABLE}}}
+    )
+    assert (await route({"validate": f"{name}#/components/schemas/A"}).failure(None)).code == "type"
+
+
+@pytest.mark.parametrize(("draft", "valid"), [({"$schema": DRAFT_7}, 1), ({}, "a")])
+async def test_an_id_beside_a_reference_counts_only_after_draft_7(validating, draft, valid):
+    parts = {
+        "text": {"$id": "http://shop.example/v.json", "type": "string"},
+        "number": {"$id": "v.json", "type": "number"},
+    }
+    inner = {"$id": "http://shop.example/", "$ref": "v.json"}
+    orders = validating({**draft, "$id": "http://shop.example/a/", "definitions": parts, "items": inner})
+    assert (await orders.failure([valid, None])).fields == [("body.1", "type")]

@@ -3,6 +3,7 @@
 A validator refuses with `Invalid(message, fix, key=...)`, which `check` shows at that key's line.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +32,7 @@ from gateway.config.basics import DEFAULT_NAMESPACE
 from gateway.config.registry import FORMATS, Registry
 from gateway.config.units import parse_duration, parse_rate, parse_size
 from gateway.expressions.errors import Invalid as Invalid
+from gateway.expressions.fields import Compiled
 from gateway.expressions.source import NOWHERE, Text, place_of, plain
 from gateway.expressions.source import Place as Place
 from gateway.util.signing import signing_key
@@ -39,6 +41,7 @@ T = TypeVar("T")
 M = TypeVar("M", bound="Model")
 # Keys that components add to a model: each one's type, and its `Field`.
 Keys = dict[str, tuple[Any, Any]]
+_TEMPLATE = re.compile(r"(?s)\{\{[^{]*\}\}|\{%.*%\}")
 
 
 @dataclass
@@ -48,6 +51,7 @@ class Loading:
     root: Path
     lenient: bool = False  # secrets may be stand-ins, and files absent
     namespace: str = DEFAULT_NAMESPACE
+    is_data: bool = False  # a file of test cases, in which `{{ }}` is only text
     found: list[Invalid] = field(default_factory=list)
 
 
@@ -68,6 +72,8 @@ class Model(BaseModel):
 
     # Keys, as spelled in YAML, of which exactly one must be given.
     one_of: ClassVar[tuple[str, ...]] = ()
+    # Keys that take no template, and may still hold braces.
+    free_text: ClassVar[tuple[str, ...]] = ()
 
     _place: Place = PrivateAttr(NOWHERE)
     _key_places: dict[str, Place] = PrivateAttr(default_factory=dict)
@@ -119,10 +125,37 @@ class Model(BaseModel):
             problem.place = key_places.get(problem.key, place_of(data))
         loading(info).found += problems
         model = handler(data)
+        if not problems and not loading(info).is_data:
+            problems = list(model._unrendered(data))
+            loading(info).found += problems
         if problems:
             raise problems[0]
         model._place, model._key_places = place_of(data), key_places
         return model
+
+    def _unrendered(self, data: dict[str, Any]) -> Iterator[Invalid]:
+        for name, about in type(self).model_fields.items():
+            key = about.alias or name
+            for text in () if key in self.free_text else _plain_texts(data.get(key), getattr(self, name)):
+                if _TEMPLATE.search(text.code):
+                    yield Invalid(
+                        f"`{key}` is not a template, so its `{{{{ }}}}` would be used as it is",
+                        "write a fixed value or `${NAME}`; a credential that varies goes under `headers`",
+                        key=key,
+                        place=text.place,
+                    )
+
+
+def _plain_texts(written: Any, value: Any) -> Iterator[Text]:
+    """The texts of a key that became neither a template nor part of another model."""
+    if isinstance(value, tuple | list):
+        for pair in zip(written if isinstance(written, list) else [written], value, strict=False):
+            yield from _plain_texts(*pair)
+    elif isinstance(written, dict) and isinstance(value, dict):
+        for key, each in written.items():
+            yield from (*_plain_texts(key, ""), *_plain_texts(each, value.get(key)))
+    elif isinstance(written, Text) and not isinstance(value, Compiled):
+        yield written
 
 
 def field_name(key: str) -> str:

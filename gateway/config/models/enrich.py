@@ -82,4 +82,7 @@ class Enrich(Model):
         if self.stale and self.cache and self.stale <= self.cache:
             fix = "both count from the lookup, so make `stale` the longer"
             raise Invalid("`stale` ends before `cache` does, and would never apply", fix, key="stale")
+        for key in self.model_fields_set & {"cache_entries", "cache_size"}:
+            if self.cache is None and self.stale is None:
+                raise Invalid(f"no result is kept, so `{key}` limits nothing", "add `cache`", key=key)
         return self

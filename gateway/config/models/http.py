@@ -100,7 +100,7 @@ class Tls(Model):
 
     @model_validator(mode="after")
     def _load(self, info: ValidationInfo) -> Self:
-        if self.key and not self.cert:
+        if (self.key or self.key_password) and not self.cert:
             raise Invalid("a `key` is of no use without its `cert`", "add `cert`", key="key")
         if loading(info).lenient and not all(
             path.is_file() for path in (self.ca, self.cert, self.key) if path

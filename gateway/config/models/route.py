@@ -27,7 +27,7 @@ from gateway.config.models.base import (
 from gateway.config.models.safety import Dedupe, Ordering
 from gateway.config.models.source import Source
 from gateway.config.models.targets import AmqpTarget, HttpTarget, PostgresTarget, PythonTarget, Reply
-from gateway.config.names import check_new_name
+from gateway.config.names import MESSAGE_NAMES, check_new_name
 from gateway.config.registry import STEPS
 from gateway.expressions import Expression
 
@@ -119,7 +119,7 @@ def _window(daily: str) -> tuple[time, time]:
 class Classify(Model):
     """Overrides the verdict on a target's answer. A rule matches when all of its conditions do."""
 
-    status: OneOrMany[Annotated[int, Field(ge=100, le=599)]] = Field((), description="HTTP status codes.")
+    status: OneOrMany[Annotated[int, Field(ge=200, le=599)]] = Field((), description="HTTP status codes.")
     when: Expression | None = Field(
         None, description="A condition, which may also read `response.status`, `.headers` and `.body`."
     )
@@ -203,6 +203,8 @@ def _sensitive_path(path: str) -> str:
 class Route(Model):
     """One way from a queue to a target. Only `name`, `from` and `to` are required."""
 
+    free_text = ("description", "tables")
+
     name: str = Field(description="The route's name in commands, metrics and queue names.")
     description: str | None = Field(None, description="What the route is for, for those who read the file.")
     source: Name | None = Field(None, description="The sending system, as people call it.")
@@ -256,6 +258,14 @@ class Route(Model):
             )
         return name
 
+    @field_validator("tables")
+    @classmethod
+    def _only_data(cls, tables: dict[str, Any]) -> dict[str, Any]:
+        # Other braces may be meant for the target, as a mail service's placeholders are.
+        if re.search(rf"\{{\{{\s*({'|'.join(MESSAGE_NAMES)})\b", str(tables)):
+            raise Invalid("a table's values are not templates", "put the `{{ }}` where the table is read")
+        return tables
+
     @field_validator("to")
     @classmethod
     def _has_a_target(cls, branches: tuple[Branch, ...]) -> tuple[Branch, ...]:
@@ -270,9 +280,14 @@ class Route(Model):
         vars(self)["from_"] = self.from_.completed(loading(info).namespace, self.name)
         # A source may publish a message again, under the same id.
         acts_twice = any(getattr(branch.target, "idempotent", True) is False for branch in self.to)
-        if self.dedupe is None and (acts_twice or any(source.always_dedupes for source in sources)):
-            key = Expression("properties.message_id | default(ids.message)", self.place_of("from"))
-            vars(self)["dedupe"] = Dedupe(key=key)
+        always = any(source.always_dedupes for source in sources)
+        if self.dedupe is None and (acts_twice or always):
+            key = (
+                "ids.message"
+                if always and self.ids.message
+                else "properties.message_id | default(ids.message)"
+            )
+            vars(self)["dedupe"] = Dedupe(key=Expression(key, self.place_of("from")))
         return self
 
     @property

@@ -57,6 +57,8 @@ class HttpTarget(HttpCall):
         yield from super().key_problems(data)
         if (method := str(data.get("method", "POST")).upper()) in ("POST", "PATCH"):
             yield from unsaid_idempotent(data, f"a {method} target")
+        if method == "GET" and data.get("format"):
+            yield Invalid("a GET has no body to give a `format`", "remove it", key="format")
 
     @model_validator(mode="after")
     def _has_doubts_to_settle(self) -> Self:
@@ -101,6 +103,16 @@ class AmqpTarget(Model):
                 "an exchange's name is fixed", "choose by `routing_key`, or by branches", key="exchange"
             )
 
+    @model_validator(mode="after")
+    def _numbers_fit(self) -> Self:
+        for name, value in self.properties.items():
+            if name in ("priority", "expiration") and re.fullmatch(
+                r"[^{]*[^{\d][^{]*", str(value.source or 0)
+            ):
+                fix = "write digits only; `expiration` is in milliseconds"
+                raise Invalid(f"`{name}` is not a whole number", fix, key="properties")
+        return self
+
     @property
     def names_read(self) -> set[str]:
         values = (self.queue, self.routing_key, *self.headers.values(), *self.properties.values())
@@ -120,6 +132,8 @@ class AmqpTarget(Model):
 
 class SqlCall(Model):
     """An SQL statement on a PostgreSQL database."""
+
+    free_text = ("sql",)
 
     url: DatabaseUrl = Field(description="The database, as a postgresql:// URL.")
     sql: str = Field(description="One statement, with `:name` for each parameter.")
@@ -190,6 +204,8 @@ class Reply(Model):
 
     @model_validator(mode="after")
     def _known_before_the_call(self) -> Self:
+        if self.amqp and self.amqp.format:
+            raise Invalid("a reply's body is the response as it came", "remove `format`", key="amqp")
         if self.amqp and "response" in self.amqp.names_read:
             fix = "use the message's own fields; the response is the reply's body"
             raise Invalid(

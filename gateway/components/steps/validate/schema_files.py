@@ -30,7 +30,12 @@ _DRAFTS = {
     "": "http://json-schema.org/draft-07/schema#",  # the address without a version, as Ajv reads it
 }
 _DATA = ("const", "enum", "default", "examples", "example")
-_BY_NAME = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies")
+_BY_NAME = (
+    *("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"),
+    *("schemas", "responses"),
+)
+# The dialect of Swagger 2 and OpenAPI 3.0, which is rewritten as draft 7.
+_OPENAPI = "openapi"
 
 
 class SchemaFiles:
@@ -50,7 +55,16 @@ class SchemaFiles:
             return uri
         document = self.documents[uri] = self._read(file)
         if isinstance(document, dict):
-            draft = self._draft(document.setdefault("$schema", draft), file)
+            if "$schema" in document:
+                draft = self._draft(document["$schema"], file)
+            elif version := str(document.get("openapi") or document.get("swagger") or ""):
+                draft = _OPENAPI if version.startswith(("2", "3.0")) else _DRAFTS["draft/2020-12"]
+            document["$schema"] = _DRAFTS["draft-07"] if draft == _OPENAPI else draft
+            for schema in [schema for schema, _ in _subschemas(document, None)]:
+                if draft == _OPENAPI:
+                    _from_openapi(schema)
+                if "draft-0" in str(document["$schema"]) and "$ref" in schema and schema is not document:
+                    schema.pop("$id", None)  # up to draft 7, nothing beside a reference counts
         own_id = _id_of(document)
         try:
             schemas = list(_subschemas(document, own_id))
@@ -181,10 +195,23 @@ def _id_of(schema: Any) -> str:
     return given.partition("#")[0] if isinstance(given, str) else ""
 
 
-def _subschemas(value: Any, base: str) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each schema within one, and the id that its references are relative to."""
+def _from_openapi(schema: dict[str, Any]) -> None:
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(schema.get(flag), bool) and schema.pop(flag) and bound in schema:
+            schema[flag] = schema.pop(bound)
+    if schema.get("nullable", schema.get("x-nullable")) is not True:
+        return
+    if isinstance(schema.get("type"), str):
+        schema["type"] = list({schema["type"], "null"})
+    # Generators wrap a `$ref` in one of these, so that `nullable` can stand beside it.
+    elif inner := {key: schema.pop(key) for key in ("allOf", "anyOf", "oneOf") if key in schema}:
+        schema["anyOf"] = [{"type": "null"}, inner]
+
+
+def _subschemas(value: Any, base: str | None) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each schema within one, and the id that its references are relative to, unless `base` is None."""
     if isinstance(value, dict):
-        yield value, base
+        yield value, base or ""
         for key, item in value.items():
             if key in _DATA:
                 continue
@@ -192,4 +219,4 @@ def _subschemas(value: Any, base: str) -> Iterator[tuple[dict[str, Any], str]]:
                 item = list(item.values())
             for child in item if isinstance(item, list) else [item]:
                 nested = _id_of(child) if isinstance(child, dict) and "$id" in child else ""
-                yield from _subschemas(child, urljoin(base, nested) if nested else base)
+                yield from _subschemas(child, urljoin(base, nested) if nested and base is not None else base)
