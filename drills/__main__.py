@@ -10,14 +10,18 @@ from pathlib import Path
 from threading import Thread
 
 from drills import crashes, memory, once, outages, restarts
+from drills.combinations.drill import combinations, combinations_short
 from drills.figures import Figure
 from drills.site import Site
 from gateway.dev.services import Services, local_services, scratch_folder
+from tests.support.revision import environment_of
 
 DRILLS: dict[str, Callable[[Site], list[Figure]]] = {
     "short": crashes.short,
     "early-ack": crashes.early_ack,
     "storm": crashes.storm,
+    "combinations": combinations,
+    "combinations-short": combinations_short,
     "ordering": once.ordering,
     "outbox": once.outbox,
     "comeback": restarts.comeback,
@@ -39,11 +43,12 @@ _SIDE_BY_SIDE = ("erp-refusing", "erp-503", "erp-hanging", "poison")
 def _run(name: str, services: Services, folder: Path, options: argparse.Namespace) -> bool:
     began = time.monotonic()
     try:
-        with Site(name, services, folder, options.seed, options.scale) as site:
+        with Site(name, services, folder, options.seed, options.scale, options.revision) as site:
             figures = DRILLS[name](site)
     except Exception:
         figures = [Figure("the drill ran to its end", 0, "1", False, f"\n{traceback.format_exc()}")]
     took = f"seed {options.seed}, scale {options.scale:g}, {time.monotonic() - began:.0f} s"
+    took += f", revision {options.revision}" if options.revision else ""
     print("\n".join([f"{name} ({took}): {DRILLS[name].__doc__}", *map(str, figures), ""]), flush=True)
     return all(figure.met for figure in figures)
 
@@ -69,7 +74,7 @@ def _run_together(names: list[str], options: argparse.Namespace) -> list[str]:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         "python -m drills",
-        epilog="\n".join(f"{name:<18}{drill.__doc__}" for name, drill in DRILLS.items()),
+        epilog="\n".join(f"{name:<20}{drill.__doc__}" for name, drill in DRILLS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: all")
@@ -78,7 +83,13 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument(
         "--keep", type=lambda text: Path(text).resolve(), metavar="DIR", help="keep logs here"
     )
+    parser.add_argument("--revision", default="", metavar="REV", help="run the gateway of this git revision")
     options = parser.parse_args(arguments)
+    if options.revision:
+        try:
+            environment_of(options.revision)
+        except LookupError as error:
+            parser.error(str(error))
     names = list(dict.fromkeys(options.names or DRILLS))
     if unknown := [name for name in names if name not in DRILLS]:
         parser.error(f"no drill is named {unknown[0]}; there are {', '.join(DRILLS)}")

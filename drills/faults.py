@@ -65,6 +65,7 @@ FAULTS: dict[str, Fault] = {
     "target hangs": partial(_target, "hanging"),
     "target drops replies": partial(_target, "dropping"),
     "target refuses": partial(_target, "refusing"),
+    "target answers slowly": partial(_target, "slow"),
 }
 
 

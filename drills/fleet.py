@@ -5,6 +5,7 @@ import random
 import re
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -19,8 +20,17 @@ _PATIENCE = 180
 class Fleet:
     """Each worker is a `gateway run` of its own, or with `supervised` all are under one `--workers N`."""
 
-    def __init__(self, project: Project, workers: int, *, supervised: bool = False, change: str = "") -> None:
-        """`change` names one in tampered.py."""
+    def __init__(
+        self,
+        project: Project,
+        workers: int,
+        *,
+        supervised: bool = False,
+        change: str = "",
+        env: Callable[[int], dict] = lambda slot: {},
+    ) -> None:
+        """`change` names one in tampered.py. `env` gives a worker's own variables."""
+        self._env = env
         self.peak_megabytes = 0.0
         self._project = project
         self._supervised = supervised
@@ -38,7 +48,7 @@ class Fleet:
             [*self._command, "--listen", f"{HOST}:{port}"],
             log=project.path.parent / f"worker-{slot}.log",
             cwd=project.path,
-            env=project.environment({"DRILL_WORKER": slot}),
+            env=project.environment({"DRILL_WORKER": slot, **self._env(slot)}),
         )
         return Running(process, port)
 

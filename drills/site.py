@@ -5,6 +5,7 @@ import random
 import time
 import zlib
 from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
 from pathlib import Path
 
 from drills import figures
@@ -17,6 +18,7 @@ from gateway.dev.services import Services
 from tests.support.project import Project
 from tests.support.proxy import Proxy
 from tests.support.rabbit import Management, Rabbit
+from tests.support.revision import environment_of
 from tests.support.sql import Sql
 
 # A quorum queue declared just before a kill of the broker can come back without a leader.
@@ -29,28 +31,43 @@ SELECT message_id, body, category FROM gateway.parked p JOIN gateway.causes c ON
 
 
 class Site(contextlib.ExitStack):
-    """`scale` multiplies the drill's sizes and durations; the targets hold at 1."""
+    """`scale` multiplies the drill's sizes and durations; the targets hold at 1. With a git `revision`,
+    the workers and commands are those of that revision.
+    """
 
-    def __init__(self, name: str, services: Services, folder: Path, seed: int, scale: float = 1) -> None:
+    def __init__(
+        self, name: str, services: Services, folder: Path, seed: int, scale: float = 1, revision: str = ""
+    ) -> None:
         super().__init__()
         self.broker, self.database = services.broker, services.database
         self.random = random.Random(f"{name} {seed}")
-        self.scale = scale
+        self.name, self.seed, self.scale = name, seed, scale
         self.folder = folder / name
         self.folder.mkdir(parents=True)
 
         Management(self.broker.management_url)("PUT", f"vhosts/{name}", {})
-        Sql(self.database.url).script(f'CREATE DATABASE "{name}"')
-        self.sql = Sql(self.database.url_for(name))
-        self.rabbit = self._own(Rabbit(self.broker.url_for(name), self.broker.management_url))
+        self.databases: list[str] = []
+        self.sql = self._create_database(name)
+        self.rabbit = self.own(Rabbit(self.broker.url_for(name), self.broker.management_url))
         urls = {"GATEWAY_AMQP_URL": self.rabbit.url, "GATEWAY_DATABASE_URL": self.sql.url}
-        self.project = Project(self.folder / "project", urls)
-        self.target = self._own(Target(self.folder, seed))
+        self.project = Project(self.folder / "project", urls | (environment_of(revision) if revision else {}))
         # A drill with a source or a target of another kind adds its records here.
         self.sources: list[Callable[[], list[Sent]]] = []
         self.sinks: list[Callable[[], list[Effect]]] = [lambda: self.target.effects]
 
-    def _own(self, closable):
+    @cached_property
+    def target(self) -> Target:
+        return self.own(Target(self.folder, self.seed))
+
+    def _create_database(self, name: str) -> Sql:
+        Sql(self.database.url).script(f'CREATE DATABASE "{name}"')
+        self.databases.append(name)
+        return Sql(self.database.url_for(name))
+
+    def another_database(self, name: str) -> Sql:
+        return self._create_database(f"{self.name}-{name}")
+
+    def own(self, closable):
         return self.enter_context(contextlib.closing(closable))
 
     def scaled(self, count: int) -> int:
@@ -64,18 +81,18 @@ class Site(contextlib.ExitStack):
         """Between the workers and both services. The producer and the ledger go round them."""
         self.broker_proxy = self.enter_context(Proxy(self.rabbit.url))
         self.database_proxy = self.enter_context(Proxy(self.sql.url))
-        self.project.env = {
+        self.project.env |= {
             "GATEWAY_AMQP_URL": self.broker_proxy.url,
             "GATEWAY_DATABASE_URL": self.database_proxy.url,
         }
 
     def start_workers(self, workers: int, **options) -> Fleet:
-        self.fleet = self._own(Fleet(self.project, workers, **options)).wait_ready()
+        self.fleet = self.own(Fleet(self.project, workers, **options)).wait_ready()
         time.sleep(_AFTER_DECLARE)
         return self.fleet
 
     def producer(self, stream: Iterator[Message]) -> Producer:
-        producer = self._own(Producer(self.rabbit.url, stream))
+        producer = self.own(Producer(self.rabbit.url, stream))
         self.sources.append(lambda: list(producer.sent))
         return producer
 
@@ -107,7 +124,15 @@ class Site(contextlib.ExitStack):
     ) -> list[Figure]:
         """Lets the workers finish, stops them, and gives the figures that every drill has."""
         self.settle()
-        codes = self.fleet.wait_ready().stop()
+        self.fleet.wait_ready()
+        health = self.stop_workers(megabytes)
+        return [
+            *figures.of_ledger(self.findings(once, ordered), once=bool(once), ordered=bool(ordered)),
+            *health,
+        ]
+
+    def stop_workers(self, megabytes: int = 150) -> list[Figure]:
+        codes = self.fleet.stop()
         defects = [
             log.name
             for log in self.folder.glob("worker-*.log")
@@ -115,7 +140,6 @@ class Site(contextlib.ExitStack):
             if "internal defect" in line or line.startswith("Traceback")
         ]
         return [
-            *figures.of_ledger(self.findings(once, ordered), once=bool(once), ordered=bool(ordered)),
             figures.none("defects logged, and unclean exits", [*defects, *(f"exit-{c}" for c in codes if c)]),
             figures.under("peak memory of a worker, MB", self.fleet.peak_megabytes, megabytes),
         ]

@@ -10,7 +10,8 @@ from gateway.dev.process import HOST, Process, accepts, free_port
 from tests.support.rabbit import direct
 
 # `hanging` acts and never answers; `dropping` acts and cuts the connection; `unavailable` answers 503.
-Mode = Literal["healthy", "flaky", "unavailable", "refusing", "hanging", "dropping"]
+# Only the server of the combinations knows `slow`, which stalls in the body of its answer.
+Mode = Literal["healthy", "flaky", "unavailable", "refusing", "hanging", "dropping", "slow"]
 
 
 class Call(NamedTuple):
@@ -22,16 +23,15 @@ class Call(NamedTuple):
 
 
 class Target:
-    def __init__(self, folder: Path, seed: int) -> None:
+    def __init__(self, folder: Path, seed: int, server: str = "drills.target_server") -> None:
         self.port, self._control = free_port(), free_port()
         self._calls: list[Call] = []
         self._unfinished = b""
-        record = folder / "calls"
+        self.record = record = folder / "calls"
         record.touch()
         self._record = record.open("rb")
-        script = Path(__file__).with_name("target_server.py")
-        command = [sys.executable, "-P", script, str(self.port), str(self._control), record, str(seed)]
-        self._process = Process(command, log=folder / "target.log")
+        command = [sys.executable, "-m", server, str(self.port), str(self._control), record, str(seed)]
+        self._process = Process(command, log=folder / "target.log", cwd=Path(__file__).parents[1])
         self._process.wait_until(lambda: accepts(self._control), "the target")
         self.become("healthy")
 

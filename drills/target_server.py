@@ -1,6 +1,6 @@
 """The system that messages are delivered to, as a process of its own. It writes each call down, then answers.
 
-Run as a script with: its port, its control port, the file to write, a seed. A line of the file is the
+Run with: its port, its control port, the file to write, a seed. A line of the file is the
 time, the message's id, the body's checksum, the calling worker, and 1 if the call had an effect.
 """
 
@@ -56,7 +56,8 @@ class Server:
             request.transport.abort()
         if self._delay:
             await asyncio.sleep(self._delay)
-        return web.Response(status=status)
+        # Without the header a 503 may be a proxy's, sent after the target has acted.
+        return web.Response(status=status, headers={"Retry-After": "0"} if status == 503 else {})
 
 
 async def _listen(handler, port: int) -> web.ServerRunner:
@@ -66,10 +67,13 @@ async def _listen(handler, port: int) -> web.ServerRunner:
     return runner
 
 
-async def main(port: str, control_port: str, record: str, seed: str) -> None:
-    await _listen(Server(int(port), Path(record), seed).control, int(control_port))
-    await asyncio.Future()
+def serve(kind: type[Server]) -> None:
+    async def main(port: str, control_port: str, record: str, seed: str) -> None:
+        await _listen(kind(int(port), Path(record), seed).control, int(control_port))
+        await asyncio.Future()
+
+    uvloop.run(main(*sys.argv[1:]))
 
 
 if __name__ == "__main__":
-    uvloop.run(main(*sys.argv[1:]))
+    serve(Server)

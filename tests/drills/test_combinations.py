@@ -1,0 +1,38 @@
+"""The routes and faults that a seed gives."""
+
+from itertools import combinations, product
+
+import pytest
+
+from drills.combinations import faults, routes
+from drills.combinations.routes import FEATURES, FORBIDDEN
+from drills.faults import FAULTS
+
+
+@pytest.fixture(scope="module")
+def possible_pairs():
+    """By trying every route, which the generator does not do."""
+    rows = product(*([(name, value) for value in feature.values] for name, feature in FEATURES.items()))
+    allowed = (row for row in rows if not any(entry.items() <= set(row) for entry in FORBIDDEN))
+    return {pair for row in allowed for pair in combinations(row, 2)}
+
+
+@pytest.mark.parametrize("seed", range(1, 11))
+def test_every_possible_pair_of_features_meets_on_few_routes(seed, possible_pairs):
+    drawn = routes.draw(seed)
+    assert {pair for route in drawn for pair in combinations(route.features.items(), 2)} == possible_pairs
+    assert not any(entry.items() <= route.features.items() for route in drawn for entry in FORBIDDEN)
+    assert len(drawn) <= 24
+
+
+def test_a_seed_fixes_the_routes_and_the_faults():
+    assert routes.draw(1) == routes.draw(1) != routes.draw(2)
+    assert faults.draw(1, 1) == faults.draw(1, 1) != faults.draw(2, 1)
+
+
+@pytest.mark.parametrize("first", range(11))
+def test_four_seeds_in_a_row_have_every_fault(first):
+    drawn = {
+        name for seed in range(first, first + 4) for series in faults.draw(seed, 1) for name, _ in series
+    }
+    assert drawn >= FAULTS.keys()
