@@ -8,15 +8,15 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import large_store, latency, memory, throughput, width
+from benchmarks import large_store, latency, memory, revisions, throughput, width
 from benchmarks.report import chart
 from gateway.dev.postgres import PostgreSQL
 from gateway.dev.rabbitmq import RabbitMQ
 from gateway.dev.services import Services, scratch_folder
+from tests.support.revision import FIRST_RELEASE
 
 
-def contest(name, services, rounds):
-    title, entries = throughput.CONTESTS[name]
+def contest(title, entries, services, rounds):
     entries = [
         dataclasses.replace(entry, count=int(entry.count * options.scale))
         for entry in entries
@@ -25,8 +25,13 @@ def contest(name, services, rounds):
     medians[title] = throughput.contest(services, title, entries, rounds)
 
 
+def beside_a_revision(services, rounds):
+    contest(f"This tree beside {options.revision}", revisions.entries(options.revision), services, rounds)
+
+
 SUITES = {
-    **{name: partial(contest, name) for name in throughput.CONTESTS},
+    **{name: partial(contest, *titled) for name, titled in throughput.CONTESTS.items()},
+    "revision": beside_a_revision,
     "latency": latency.measure,
     "memory": memory.backlog,
     "limits": memory.past_the_limits,
@@ -45,6 +50,9 @@ parser.add_argument(
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--scale", type=float, default=1, help="multiplies the contests' backlogs")
 parser.add_argument("--skip", action="append", default=[], metavar="CONTENDER")
+parser.add_argument(
+    "--revision", default=FIRST_RELEASE, metavar="REV", help="what the suite `revision` runs beside this tree"
+)
 parser.add_argument("--chart", type=Path, metavar="FILE", help="draws the contests with peers, as SVG")
 options = parser.parse_args()
 chosen = list(SUITES) if options.suites == ["all"] else options.suites or MAIN
