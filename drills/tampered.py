@@ -9,17 +9,19 @@ import time
 def ack_early() -> None:
     """The fault that the ledger must catch: a message is acknowledged as it arrives."""
     from gateway.amqp import ConsumerChannel
-    from gateway.queues.rabbitmq import Lanes
 
-    ack, receive = ConsumerChannel.ack, Lanes.from_source
+    ack, set_up = ConsumerChannel.ack, ConsumerChannel.__init__
     acked = set()
 
-    def ack_and_receive(lanes, intake, delivery):
-        ack(delivery.channel, delivery)
-        acked.add(delivery)
-        receive(lanes, intake, delivery)
+    def set_up_to_ack(self, channel, queue, receive, *more):
+        def ack_and_receive(delivery):
+            ack(self, delivery)
+            acked.add(delivery)
+            receive(delivery)
 
-    Lanes.from_source = ack_and_receive
+        set_up(self, channel, queue, ack_and_receive, *more)
+
+    ConsumerChannel.__init__ = set_up_to_ack
     ConsumerChannel.ack = lambda channel, delivery: (
         acked.remove(delivery) if delivery in acked else ack(channel, delivery)
     )

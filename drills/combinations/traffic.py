@@ -43,7 +43,7 @@ def messages(route: Route, chance: Random) -> Iterator[tuple[dict, bool]]:
         else:
             body.update(name=id, bad=False, takes=0.08)
         parts = calls_in(body)
-        if chance.random() < (0.5 if len(parts) == _LONG else 0.06):
+        if chance.random() < (0.5 if len(parts) == _LONG else 0.12 if route.for_each else 0.05):
             chance.choice(parts[:8])["bad"] = True
         # Where a second effect is ruled out, an operator could not tell which of two equals had acted.
         twins = not promises.once and chance.random() < 0.15
