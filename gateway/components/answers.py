@@ -4,7 +4,7 @@ import codecs
 from typing import Any
 
 from gateway.clients.calls import Answer
-from gateway.components.formats.text import media_type
+from gateway.components.formats.charsets import media_type
 from gateway.components.formats.xml.reading import Repeated, parse_xml
 from gateway.config.registry import FORMATS
 from gateway.model import jsontext

@@ -99,7 +99,8 @@ def load_settings(directory: Path | str = ".", only: Collection[str] = BASIC_KEY
 
 def validate(model: type[M], data: Keys, loading: Loading) -> M:
     tables = plain(data.get("tables"))
-    with using_tables(tables if isinstance(tables, dict) else {}):
+    xml = isinstance(source := data.get("from"), dict) and source.get("format") == "xml"
+    with using_tables(tables if isinstance(tables, dict) else {}, xml=xml):
         return model.model_validate(data, context=loading)
 
 

@@ -12,6 +12,7 @@ from gateway.expressions.dates import instant, to_datetime
 from gateway.expressions.numbers import looks_numeric, number, remainder
 from gateway.expressions.timetext import EPOCH, looks_like_time
 from gateway.expressions.values import MISSING, text, wrong
+from gateway.model.elements import AnnotatedText
 from gateway.model.repeats import UnexpectedRepeat
 
 _NUMBERS = (int, Decimal)
@@ -121,12 +122,12 @@ TESTS: dict[str, Callable[..., bool]] = {
     "true": lambda value: value is True,
     "false": lambda value: value is False,
     "boolean": lambda value: isinstance(value, bool),
-    "string": lambda value: isinstance(value, str),
+    "string": lambda value: isinstance(value, str) and type(value) is not AnnotatedText,
     "number": lambda value: type(value) in (int, Decimal, float),
     "integer": lambda value: type(value) is int,
     "float": lambda value: type(value) in (Decimal, float),
     "iterable": lambda value: isinstance(value, list | tuple | UnexpectedRepeat | dict | str),
-    "mapping": lambda value: isinstance(value, dict),
+    "mapping": lambda value: isinstance(value, dict | AnnotatedText),
     "sequence": lambda value: isinstance(value, list | tuple | UnexpectedRepeat),
     "even": lambda value: remainder(value, 2) == 0,
     "odd": lambda value: remainder(value, 2) == 1,

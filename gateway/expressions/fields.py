@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from gateway.expressions.errors import Invalid
-from gateway.expressions.source import Path, Place, as_text, inserts_in, place_of, plain, unfilled
+from gateway.expressions.source import Path, Place, Tables, as_text, inserts_in, place_of, plain, unfilled
 
 if TYPE_CHECKING:
     from pydantic_core import CoreSchema
@@ -20,9 +20,11 @@ _TABLES: ContextVar[dict[str, Any]] = ContextVar("tables")
 
 
 @contextmanager
-def using_tables(tables: dict[str, Any]) -> Iterator[None]:
+def using_tables(tables: dict[str, Any], *, xml: bool = False) -> Iterator[None]:
     """Whatever is compiled inside knows a route's lookup tables by the name `tables`."""
-    token = _TABLES.set(tables)
+    known = Tables(tables)
+    known.xml = xml
+    token = _TABLES.set(known)
     try:
         yield
     finally:

@@ -26,6 +26,7 @@ from gateway.expressions.values import (
     wrong,
 )
 from gateway.model import jsontext
+from gateway.model.elements import AnnotatedText
 
 _FORMAT = re.compile(r"%([-0+]{0,3})(\d{0,3})(?:\.(\d\d?))?(.?)")
 _DEEPEST_JSON = 128
@@ -55,16 +56,23 @@ def get(value: Any, key: Any, default: Any = None) -> Any:
 
 def _object(value: Any) -> dict[Any, Any]:
     if not isinstance(value, dict):
+        if isinstance(value, AnnotatedText):
+            return value.element
         raise wrong(value, "an object")
     return value
 
 
 def merge(value: Any, other: Any) -> dict[Any, Any]:
-    return _object(value) | _object(other)
+    merged = _object(value).copy()  # an XML element stays one
+    merged.update(_object(other))
+    return merged
 
 
 def without(value: Any, *keys: Any) -> dict[Any, Any]:
-    return {key: each for key, each in _object(value).items() if key not in keys}
+    rest = _object(value).copy()
+    for key in [key for key in rest if key in keys]:
+        del rest[key]
+    return rest
 
 
 def to_bool(value: Any) -> bool:

@@ -19,6 +19,7 @@ from gateway.expressions.values import (
     text_or_items,
     wrong,
 )
+from gateway.model.elements import Annotated, as_value
 from gateway.model.repeats import UnexpectedRepeat
 
 _ANY_SIZE = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
@@ -32,7 +33,7 @@ def reader(attribute: Any, default: Any = MISSING, *, needed: bool = True) -> Ca
 
     def read(value: Any) -> Any:
         if (found := dig(value, *keys)) is not MISSING:
-            return found
+            return found if type(found) is not Annotated else as_value(found, text(attribute))
         if default is MISSING and needed:
             raise Absent("an item lacks the attribute")
         return default

@@ -36,6 +36,12 @@ class Path(NamedTuple):
         return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in self.parts)[1:]
 
 
+class Tables(dict[str, Any]):
+    """A route's lookup tables. They go wherever its texts are compiled, and so say if its body is XML."""
+
+    xml = False
+
+
 class Text(str):
     """A text from a project's file, with its `${...}` filled in.
 

@@ -27,9 +27,11 @@ from gateway.expressions.labels import label
 from gateway.expressions.program import Program, Site
 from gateway.expressions.source import Path, Text, Usage, fill, unfilled
 from gateway.expressions.trials import ANYTHING, Samples
+from gateway.model.elements import as_value, own_text
 from gateway.util.spelling import nearest
 
 Parts = tuple[str | int, ...]
+_NEVER_ANSWERS = ("body", "headers", "properties", "routing_key", "ids", "item", "parent", "index")
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": numbers.add,
@@ -229,8 +231,15 @@ class Translator:
             kind = values.kind_of(self.samples(root)[0])
             raise self.invalid(node, f"`{label(root)}` is {kind}, which has no fields", "use a filter")
         if may_miss:
-            return self.program.call(values.dig, code, *map(repr, keys))
-        return self.site(node, code + "".join(f"[{key!r}]" for key in keys), is_path=True) if keys else code
+            code = self.program.call(values.dig, code, *map(repr, keys))
+        elif keys:
+            for key in keys:
+                code = self.program.call(own_text, code) if key == "#text" else f"{code}[{key!r}]"
+            code = self.site(node, code, is_path=True)
+        # Other routes meet XML only in answers, and their own paths do not pay for it.
+        if getattr(self.tables, "xml", False) or (parts and parts[0] not in _NEVER_ANSWERS):
+            return self.program.call(as_value, code, repr(unfilled(label(node))))
+        return code
 
     def _given_name(self, node: nodes.Name, keys: Parts) -> str:
         if node.name in self.local:

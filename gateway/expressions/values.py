@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+from gateway.model.elements import Annotated, own_text
 from gateway.model.repeats import UnexpectedRepeat
 
 # What one expression may make. A message cannot ask for more, whatever numbers it holds.
@@ -75,6 +76,8 @@ def text(value: Any) -> str:
         return text(Decimal(repr(value)))
     if isinstance(value, date | time):
         return value.isoformat()
+    if isinstance(value, Annotated):
+        return text(value.get("#text"))
     if isinstance(value, bytes | bytearray):
         try:
             return value.decode()
@@ -154,7 +157,7 @@ def dig(value: Any, *keys: Any) -> Any:
             value = value.get(key, MISSING)
         else:
             try:
-                value = value[key]
+                value = own_text(value) if key == "#text" else value[key]
             except (LookupError, TypeError):
                 return MISSING
     return value

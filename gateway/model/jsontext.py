@@ -5,13 +5,14 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from gateway.model.elements import AnnotatedText
 from gateway.model.repeats import UnexpectedRepeat
 
 JsonError = msgspec.DecodeError
 
 
 def _unsupported(value: Any) -> NoReturn:
-    if isinstance(value, UnexpectedRepeat):
+    if isinstance(value, UnexpectedRepeat | AnnotatedText):
         value.refuse()
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NoReturn
 
+from gateway.model.elements import AnnotatedText
 from gateway.model.failures import Category, Failed, Failure, Stage
 
 
@@ -43,8 +44,8 @@ class UnexpectedRepeat:
 
 
 def refuse_repeats(value: Any) -> None:
-    """Raises Failed if there is an `UnexpectedRepeat` anywhere in it."""
-    if isinstance(value, UnexpectedRepeat):
+    """Raises Failed if there is an `UnexpectedRepeat` or an `AnnotatedText` anywhere in it."""
+    if isinstance(value, UnexpectedRepeat | AnnotatedText):
         value.refuse()
     if isinstance(value, dict | list | tuple):
         for each in value.values() if isinstance(value, dict) else value:

@@ -157,7 +157,7 @@ def _shape(name: str, root: Path) -> Shape | None:
 
 
 def _problem(path: FieldPath, name: str, shape: Shape, severity: Severity) -> Problem | None:
-    parts = path.parts[1:]
+    parts = tuple(part for part in path.parts[1:] if part != "#text")
     for depth, part in enumerate(parts):
         fields = shape.fields(parts[:depth])
         if not shape.allows(parts[: depth + 1]):

@@ -129,7 +129,7 @@ class Pipeline:
         try:
             properties = scope["properties"] = read_properties(envelope.raw_properties)
             if with_body:
-                scope["body"] = self._decode(envelope.body, properties)
+                scope["body"] = self._decode(envelope.body, properties, envelope.raw_properties)
         except Exception:
             scope.setdefault("properties", {})
             raise

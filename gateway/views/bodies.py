@@ -1,13 +1,14 @@
 """Stored bytes as something to show or edit, and back. They are read as the routes read them."""
 
-import gzip
-import zlib
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
+from gateway.components.formats import Malformed
+from gateway.components.formats.charsets import foreign_charset, in_utf8
 from gateway.components.formats.decode import Decoder
-from gateway.components.formats.xml.reading import XmlError, read_tree
+from gateway.components.formats.packing import PACKINGS, packing_of
+from gateway.components.formats.xml.reading import read_tree
 from gateway.model.failures import Failed
 from gateway.model.properties import NO_PROPERTIES, read_properties
 
@@ -31,30 +32,28 @@ def read(data: bytes, format: str, max_body: int, raw_properties: bytes = NO_PRO
     properties = read_properties(raw_properties)
     problem = ""
     try:
-        data = _decoder("json", max_body).unpack(data, properties)
+        data = _decoder("json", max_body).unpack(data, properties, raw_properties)
+        charset = {"content_type": f"text/plain; charset={foreign_charset(data, properties) or 'utf-8'}"}
         if format in ("json", "any"):
             try:
-                return Body("json", _decoder("json", max_body).decode(data, {}))
+                return Body("json", _decoder("json", max_body).decode(data, charset))
             except Failed:
                 if format == "json" or not data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
                     raise
         if format in ("xml", "any"):
-            return Body("xml", read_tree(data, _MAX_DEPTH))
-        charset = {"content_type": properties.get("content_type", "")}
+            return Body("xml", read_tree(in_utf8(data, foreign_charset(data, charset)), _MAX_DEPTH))
         return Body("text", _decoder("text", max_body).decode(data, charset))
     except Failed as error:
         problem = error.failure.error
-    except XmlError as error:
+    except Malformed as error:
         problem = f"the body {error}"
     return Body("text", data.decode("utf-8", "surrogateescape"), problem)
 
 
 def packed(data: bytes, raw_properties: bytes) -> bytes:
-    """Compressed as the message's `content_encoding` says."""
-    encoding = read_properties(raw_properties).get("content_encoding", "").strip().lower().removeprefix("x-")
-    if encoding.startswith("gzip"):
-        return gzip.compress(data, mtime=0)
-    return zlib.compress(data) if encoding.startswith("deflate") else data
+    """Compressed as the message says."""
+    packing = packing_of(read_properties(raw_properties), raw_properties)
+    return PACKINGS[packing][1](data) if packing in PACKINGS else data
 
 
 def xml_text(root: Any) -> str:

@@ -7,7 +7,7 @@ import jsonpatch
 from jsonpointer import JsonPointerException, resolve_pointer
 from msgspec.structs import replace
 
-from gateway.components.formats.text import media_type
+from gateway.components.formats.charsets import foreign_charset
 from gateway.model import jsontext
 from gateway.model.envelope import Envelope
 from gateway.model.masking import MASK
@@ -27,6 +27,14 @@ def editable_text(shown: Json) -> str:
 
 
 def _revised(old: Envelope, data: bytes) -> Envelope:
+    """An edit comes as UTF-8, and is kept in the message's charset."""
+    if charset := foreign_charset(data, read_properties(old.raw_properties)):
+        try:
+            data = data.decode().encode(charset)
+        except UnicodeEncodeError:
+            raise InvalidInput(f"the edit cannot be written in the message's charset, {charset}") from None
+        except UnicodeDecodeError:
+            pass  # a file that is in that charset already
     return replace(old, body=bodies.packed(data, old.raw_properties), revision=old.revision + 1)
 
 
@@ -116,16 +124,7 @@ def _filled_in(old: View, data: bytes, format: str) -> bytes | None:
         return None
     if masked and MASK in new.value:
         raise InvalidInput(f"the edit was not saved: in plain text, {MASK} must be written out")
-    return data if new.problem else _in_charset(new.value, old.envelope.raw_properties)
-
-
-def _in_charset(text: str, raw_properties: bytes) -> bytes:
-    content_type = read_properties(raw_properties).get("content_type", "")
-    charset = media_type(content_type).get_content_charset("utf-8")
-    try:
-        return text.encode(charset)
-    except (LookupError, ValueError):
-        raise InvalidInput(f"the edit cannot be written in the message's charset, {charset}") from None
+    return data if new.problem else new.value.encode()
 
 
 class _Outline(dict[str, Any]):

@@ -8,11 +8,12 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
+from gateway.components.formats.charsets import known_charset
 from gateway.model.envelope import Envelope, NotAnEnvelope
 from gateway.model.failures import Category, Failure, Response, Stage
 from gateway.model.jsontext import showable
 from gateway.model.masking import MASK, Masker, Paths
-from gateway.model.properties import read_headers, read_properties
+from gateway.model.properties import read_headers, read_properties, write_properties
 from gateway.store.database import Row
 from gateway.store.rows import Profile, read_notes, read_profile, unpack_row
 from gateway.store.selection import time_of
@@ -143,11 +144,11 @@ class View:
         shown = self._scrubbed(self._body)
         return showable(shown) if self._body.kind == "text" else shown
 
-    def quoting(self, data: bytes, part: str) -> Any:
+    def quoting(self, data: bytes, part: str, content_type: str = "") -> Any:
         """Other bytes that may quote the message, such as a response or a request."""
         if self.withheld and data:
             return MASK
-        body = bodies.read(data, "any", self.max_body)
+        body = bodies.read(data, "any", self.max_body, write_properties({"content_type": content_type}, {}))
         own = self.masker.paths(part)
         if part == "response":
             own |= own.under("body")
@@ -168,7 +169,10 @@ class View:
             return None
         paths = self.masker.paths("response").under("headers") | self.masker.paths("headers")
         headers = self.masker.hide(plain(response.headers), paths)
-        body = self.quoting(response.body, "response")
+        media = next(
+            (value for name, value in response.headers.items() if name.lower() == "content-type"), ""
+        )
+        body = self.quoting(response.body, "response", f"text/plain; charset={known_charset(media)}")
         return {"status": response.status, "headers": self.masker.scrub_data(headers), "body": body}
 
     def error(self) -> str:

@@ -221,3 +221,12 @@ async def test_a_csv_report_is_masked_and_holds_no_formula(park, ctx, choose):
     [row] = csv.DictReader(io.StringIO(data.decode("utf-8-sig")))
     assert (row["business_id"], row["message_id"]) == ("'=1+1", "' @x,\"\n")
     assert EMAIL.encode() not in jsontext.dumps(row)
+
+
+async def test_a_message_is_shown_and_edited_in_its_declared_charset(park, ctx, pipelines):
+    properties = {"content_type": "application/json; charset=ISO-8859-15"}
+    [id] = await park(failed('{"no": "Größe", "qty": "two"}'.encode("iso-8859-15"), properties=properties))
+    text = editable_text(await parked.show(ctx, id))
+    assert json.loads(text)["no"] == "Größe"
+    await edits.edit(ctx, pipelines(), id, body=text.replace('"two"', '2, "unit": "€"').encode())
+    assert (await parked.show(ctx, id))["body"] == {"no": "Größe", "qty": 2, "unit": "€"}

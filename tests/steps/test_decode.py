@@ -1,7 +1,9 @@
 """Bytes to `body`: what is read, and what is turned away."""
 
+import bz2
 import gzip
 import json
+import lzma
 import tracemalloc
 import zlib
 
@@ -114,3 +116,50 @@ async def test_text_follows_its_charset_and_bytes_stay_bytes(route):
 async def test_half_a_character_is_named_as_that(route):
     failure = await route().failure(rb'{"a": "\ud83d\ude00\ud83d"}')
     assert failure.error.endswith("the escape at byte 19 is half of a character")
+
+
+@pytest.mark.parametrize(
+    ("name", "pack"),
+    [("x-gzip", zlib.compress), ("x-bz2", bz2.compress), ("x-lzma", lzma.compress)],
+)
+async def test_a_body_that_kombu_compressed_is_read(route, name, pack):
+    packed, headers = pack(b'{"a": 1}'), {"compression": f"application/{name}"}
+    assert await route(ECHO).json(packed, headers, content_encoding="utf-8") == {"got": {"a": 1}}
+    assert (await route(ECHO).failure(packed[:-3], headers)).code == "invalid_compression"
+    assert await route(ECHO).json(b"1", {"compression": "none"}) == {"got": 1}
+
+
+async def test_raw_deflate_is_read_and_another_packing_is_named(route):
+    assert await route(ECHO).json(zlib.compress(b"[1]", wbits=-15), content_encoding="deflate") == {
+        "got": [1]
+    }
+    assert "packed with zstd" in (await route().failure(b"(\xb5/\xfd", content_encoding="zstd")).error
+    assert await route(format="bytes").sent(b"(\xb5/\xfd", content_encoding="zstd") == b"(\xb5/\xfd"
+
+
+@pytest.mark.parametrize(("format", "body"), [("json", '{"a": "Größe €"}'), ("xml", "<a>Größe €</a>")])
+@pytest.mark.parametrize(
+    ("charset", "properties"),
+    [
+        ("iso-8859-15", {"content_type": 'application/x; Charset="ISO-8859-15"'}),
+        ("utf-16", {"content_type": "application/x;charset=utf-16"}),
+        ("utf-16-be", {"content_type": "application/x;charset=UTF-16BE"}),
+        ("cp1252", {"content_type": "application/json", "content_encoding": "windows-1252"}),
+        ("utf-8-sig", {"content_type": "application/x; charset=ISO-8859-1"}),
+        ("utf-8", {"content_type": "application/x; charset=utf8mb4"}),
+        ("utf-8", {"content_type": "application/x; charset=punycode", "content_encoding": "binary"}),
+    ],
+)
+async def test_a_message_is_read_in_its_declared_charset(route, format, body, charset, properties):
+    assert await route(ECHO, format=format).json(body.encode(charset), **properties) == {
+        "got": {"a": "Größe €"}
+    }
+
+
+async def test_a_documents_own_encoding_comes_first_and_a_wrong_charset_is_named(route):
+    document = '<?xml version="1.0" encoding="ISO-8859-2"?><a>ž</a>'.encode("iso-8859-2")
+    for charset in ("utf-8", "latin1"):
+        sent = await route(ECHO, format="xml").json(document, content_type=f"text/xml; charset={charset}")
+        assert sent == {"got": {"a": "ž"}}
+    failure = await route().failure(b'"\x81"', content_type="application/json; charset=cp1252")
+    assert "not cp1252 text at byte 1" in failure.error

@@ -52,6 +52,11 @@ class FormatType:
         raise NotImplementedError
 
     @classmethod
+    def rewrite(cls, body: Any) -> bytes:
+        """Writes what was made from a message in this same format."""
+        return cls.write(body)
+
+    @classmethod
     def content_type(cls, data: bytes) -> str:
         """What these bytes go out as."""
         return cls.media_type or "application/octet-stream"

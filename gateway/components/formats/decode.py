@@ -1,11 +1,9 @@
 """A message's bytes as the `body` of its expressions. An error gives the place, and quotes nothing."""
 
-import gzip
-import io
-import zlib
 from typing import TYPE_CHECKING, Any
 
 from gateway.components.formats import Malformed, Properties
+from gateway.components.formats.packing import KOMBU_HEADER, PACKINGS, packing_of, unpacked
 from gateway.config.registry import FORMATS
 from gateway.model.failures import Category, Failed, Failure, Stage
 
@@ -24,43 +22,30 @@ class Decoder:
         self.reader = FORMATS[format](limits.max_depth, route)
         self._read = self.reader.read
 
-    def decode(self, data: bytes, properties: Properties) -> Any:
+    def decode(self, data: bytes, properties: Properties, raw_properties: bytes = b"") -> Any:
         """Raises Failed."""
-        if "content_encoding" in properties or not 0 < len(data) <= self._max_body:
-            data = self.unpack(data, properties)
+        packed = "content_encoding" in properties or raw_properties.find(KOMBU_HEADER) >= 0
+        if packed or not 0 < len(data) <= self._max_body:
+            data = self.unpack(data, properties, raw_properties)
         try:
             return self._read(data, properties)
         except Malformed as error:
             raise _malformed(error.code, str(error)) from None
 
-    def unpack(self, data: bytes, properties: Properties) -> bytes:
+    def unpack(self, data: bytes, properties: Properties, raw_properties: bytes = b"") -> bytes:
         """The bytes without their compression, if they are within the limit."""
         limit = self._max_body
         if len(data) > limit:
             raise _malformed("too_large", f"has {len(data):,} bytes, over the limit of {limit:,}")
-        # Some clients put a charset here, alone or after the compression: `gzip:UTF-8`.
-        packing = properties.get("content_encoding", "").strip().lower().removeprefix("x-")
-        if data and packing.startswith(("gzip", "deflate")):
+        packing = packing_of(properties, raw_properties)
+        # Bytes that are only passed on may stay packed.
+        if data and packing and (packing in PACKINGS or not self.reader.binary):
             try:
-                data = (_gunzip if packing.startswith("gzip") else _inflate)(data, limit + 1)
-            except (OSError, EOFError, zlib.error):
-                raise _malformed(
-                    "invalid_compression", "is damaged, or not packed as its `content_encoding` says"
-                ) from None
+                data = unpacked(data, packing, limit + 1)
+            except Malformed as error:
+                raise _malformed(error.code, str(error)) from None
             if len(data) > limit:
                 raise _malformed("too_large", f"unpacks to more than the limit of {limit:,} bytes")
         if not data:
             raise _malformed("empty", "is empty")
         return data
-
-
-def _gunzip(data: bytes, most: int) -> bytes:
-    return gzip.GzipFile(fileobj=io.BytesIO(data)).read(most)
-
-
-def _inflate(data: bytes, most: int) -> bytes:
-    stream = zlib.decompressobj()
-    unpacked = stream.decompress(data, most)
-    if len(unpacked) < most and (not stream.eof or stream.unused_data):
-        raise EOFError
-    return unpacked

@@ -18,7 +18,9 @@ def cannot_render(code: str, error: str, place: object, detail: str = "") -> Fai
     return Failed(Failure(Category.TRANSFORM, Stage.TRANSFORM, code, error, detail, str(place)))
 
 
-def write(body: Any, format: str | None, place: object, *, is_item: bool = False) -> tuple[bytes, str]:
+def write(
+    body: Any, format: str | None, place: object, *, is_item: bool = False, came_as: str = ""
+) -> tuple[bytes, str]:
     """The bytes and their content type. Raises Failed.
 
     The items of a list all go out in one format, whether they are text or not.
@@ -30,7 +32,9 @@ def write(body: Any, format: str | None, place: object, *, is_item: bool = False
             format = "bytes"
     writer = FORMATS[format]
     try:
-        data = body if isinstance(body, bytes) else writer.write(body)
+        data = (
+            body if isinstance(body, bytes) else (writer.rewrite if came_as == format else writer.write)(body)
+        )
     except Unfit as error:
         raise cannot_render("format", f"the body cannot be written as {format}: {error}", place) from None
     except (TypeError, ValueError, LookupError, RecursionError) as error:

@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from gateway.components.formats import FormatType, Malformed, Properties
+from gateway.components.formats.charsets import foreign_charset, in_utf8
 from gateway.model.jsontext import JsonError, dumps, loads
 
 # An opening bracket becomes the signed byte 1, and a closing one -1.
@@ -20,6 +21,8 @@ class Json(FormatType):
     write = staticmethod(dumps)
 
     def read(self, data: bytes, properties: Properties) -> Any:
+        if properties.get("content_type") != "application/json" or "content_encoding" in properties:
+            data = in_utf8(data, foreign_charset(data, properties))
         data = data.removeprefix(codecs.BOM_UTF8)
         try:
             structure = data.translate(_AS_STEPS, _NOT_STRUCTURE)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from gateway.components.formats import FormatType, Properties
+from gateway.components.formats.charsets import foreign_charset, in_utf8
 from gateway.components.formats.xml.writing import write_xml, xml_media_type
 
 if TYPE_CHECKING:
@@ -33,7 +34,11 @@ class Xml(FormatType):
         return {"repeated": (OneOrMany[Name], Field((), description=about))}
 
     def read(self, data: bytes, properties: Properties) -> Any:
-        return self._parse(data, self.max_depth, self.repeated)
+        return self._parse(in_utf8(data, foreign_charset(data, properties)), self.max_depth, self.repeated)
+
+    @classmethod
+    def rewrite(cls, body: Any) -> bytes:
+        return write_xml(body, null_is_nil=True)
 
     @classmethod
     def content_type(cls, data: bytes) -> str:

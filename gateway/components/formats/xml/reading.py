@@ -4,16 +4,21 @@ An element is its text, or a mapping of its children, its `@attributes` and its 
 their namespace.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 from gateway.components.formats import Malformed
+from gateway.model.elements import Annotated, AnnotatedText, Element
 from gateway.model.masking import local_name
 from gateway.model.repeats import UnexpectedRepeat, is_plural
 
-_XSI = "{http://www.w3.org/2001/XMLSchema-instance}"
-_NOT_DATA = {f"{_XSI}nil", f"{_XSI}schemaLocation", f"{_XSI}noNamespaceSchemaLocation"}
+XSI = "http://www.w3.org/2001/XMLSchema-instance"
+NIL, _TYPE = f"{{{XSI}}}nil", f"{{{XSI}}}type"
+NOT_DATA = {NIL, f"{{{XSI}}}schemaLocation", f"{{{XSI}}}noNamespaceSchemaLocation"}
+XML = "http://www.w3.org/XML/1998/namespace"
+_BLANKS = " \t\r\n"
 # Past these, libxml2 refuses a document unless it is told to expect a huge one.
 _USUAL_DEPTH, _USUAL_SIZE = 256, 10_000_000
 # Reading an element's attributes takes the square of their number.
@@ -35,6 +40,8 @@ class Repeated:
         self.under: dict[str, set[str]] = {}
         # Lists only if they hold fields: the route's use of them would also fit a text.
         self.unless_text: set[str] = set()
+        # Whether elements keep their source, for a target to write them as they came; and may be changed.
+        self.copied = self.hooked = False
         self.add(paths)
 
     def add(self, paths: Iterable[str]) -> None:
@@ -82,56 +89,122 @@ def read_tree(data: bytes, max_depth: int = 128) -> Any:
     return root
 
 
+def attribute_names(element: Any) -> dict[str, str]:
+    """Each attribute's full name, by its key. Only those that would share a key keep their prefixes."""
+    names = [name for name in element.keys() if name not in NOT_DATA]  # noqa: SIM118
+    if len(keys := {f"@{local_name(name)}": name for name in names}) == len(names):
+        return keys
+    counts = Counter(map(local_name, names))
+    prefixes = {f"{{{uri}": f"{prefix}:" for prefix, uri in (element.nsmap | {"xml": XML}).items() if prefix}
+    parts = ((name, *name.rpartition("}")) for name in names)
+    return {f"@{prefixes[uri] if uri and counts[own] > 1 else ''}{own}": name for name, uri, _, own in parts}
+
+
+def is_nil(element: Any) -> bool:
+    """One that has content all the same is read for that."""
+    if element.get(NIL, "").strip() not in ("true", "1"):
+        return False
+    return not (len(element) or (element.text or "").strip(_BLANKS))
+
+
+def whole_text(element: Any) -> str:
+    return "".join(element.itertext()).strip(_BLANKS)
+
+
 def parse_xml(data: bytes, max_depth: int = 128, repeated: Repeated | None = None) -> dict[str, Any]:
     """`{root's name: its content}`. Raises XmlError.
 
     Given `repeated`, any other element that repeats is an `UnexpectedRepeat`. Without it, that is a list.
     """
     lists = repeated or Repeated()
+    under, copied = lists.under, lists.copied
+    # Mixed content repeats the text of all below it, at each level.
+    room = 8 * len(data) + 2**20
+
+    def kept(fields: dict[str, Any], element: Any, kind: type[Element] | None = None) -> Any:
+        if not copied:
+            return kind(fields) if kind else fields
+        made = (kind or Element)(fields)
+        made.source, made.intact = element, not lists.hooked
+        return made
+
+    def leaf(element: Any, text: str, fields: dict[str, Any], name: str) -> Any:
+        if not text.strip(_BLANKS):
+            only_typed = len(fields) == 1 and element.get(_TYPE) is not None
+            if is_nil(element):
+                return (
+                    kept(fields | {"#text": None}, element, Annotated) if fields and not only_typed else None
+                )
+            if name in under:
+                return kept(fields | {child: [] for child in under[name]}, element)
+            if fields and not only_typed:
+                return kept(fields | {"#text": text}, element)
+        if not fields:
+            return text
+        fields["#text"] = text
+        return kept(fields, element, Annotated)
 
     def content(element: Any, name: str, depth: int) -> Any:
-        if depth > max_depth:
-            raise _too_deep(max_depth)
+        nonlocal room
         text = element.text or ""
         fields: dict[str, Any] = {}
         if attributes := element.items():
-            fields = {f"@{local_name(key)}": value for key, value in attributes if key not in _NOT_DATA}
-            if not fields and element.get(f"{_XSI}nil") in ("true", "1"):
-                return None
-        listed = lists.under.get(name, ())
+            for key, value in attributes:
+                if key[0] != "{":
+                    fields["@" + key] = value
+            if len(fields) < len(attributes):
+                values = dict(attributes)
+                fields = {key: values[full] for key, full in attribute_names(element).items()}
         if not len(element):
-            if listed and not text.strip():
-                return fields | {child: [] for child in listed}
-            return fields | {"#text": text} if fields else text
-        texts = [text]
+            if fields and not copied and text.strip(_BLANKS):
+                fields["#text"] = text
+                return Annotated(fields)
+            return leaf(element, text, fields, name)
+        if depth >= max_depth:
+            raise _too_deep(max_depth)
         children: dict[str, list[Any]] = {}
+        mixed = text.strip(_BLANKS)
         for child in element:
-            key = local_name(child.tag)
-            children.setdefault(key, []).append(content(child, key, depth + 1))
-            texts.append(child.tail or "")
-        for key, values in children.items():
+            key = child.tag.rpartition("}")[2]
+            is_plain = not (len(child) or child.keys() or key in under)
+            children.setdefault(key, []).append(
+                child.text or "" if is_plain else content(child, key, depth + 1)
+            )
+            if not mixed and (tail := child.tail):
+                mixed = tail.strip(_BLANKS)
+        listed = under.get(name, ())
+        for key, found in children.items():
             if (
                 key in listed
                 or key in lists.anywhere
-                or is_plural(name, key)
-                or (key in lists.unless_text and isinstance(values[0], dict))
+                or (len(name) > len(key) and is_plural(name, key))
+                or (
+                    key in lists.unless_text
+                    and isinstance(found[0], dict)
+                    and type(found[0]) is not Annotated
+                )
             ):
-                fields[key] = values
-            elif len(values) == 1:
-                fields[key] = values[0]
+                fields[key] = found
+            elif len(found) == 1:
+                fields[key] = found[0]
             else:
-                fields[key] = UnexpectedRepeat(f"{name}.{key}", values) if repeated else values
-        if mixed := "".join(texts).strip():
-            fields["#text"] = mixed
-        return fields
+                fields[key] = UnexpectedRepeat(f"{name}.{key}", found) if repeated else found
+        if mixed:
+            fields["#text"] = whole_text(element)
+            if (room := room - len(fields["#text"])) < 0:
+                raise XmlError("has too much text in deeply nested mixed content", "too_large")
+        return kept(fields, element, Annotated if mixed else None) if mixed or copied else fields
 
     root = read_tree(data, max_depth)
     name = local_name(root.tag)
-    return {name: content(root, name, 1)}
+    document: dict[str, Any] = kept({name: content(root, name, 1)}, root.getroottree())
+    return document
 
 
 def with_plain_lists(value: Any) -> Any:
     """A copy in which each `UnexpectedRepeat` is a list, for a schema to judge or a person to see."""
+    if isinstance(value, AnnotatedText):
+        value = value.element
     if isinstance(value, dict):
         return {key: with_plain_lists(each) for key, each in value.items()}
     if isinstance(value, UnexpectedRepeat):

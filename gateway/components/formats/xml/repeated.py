@@ -19,6 +19,8 @@ _OTHER_NAMES = ("headers", "properties", "ids", "routing_key", "response")
 def repeated_in(route: Route) -> Repeated:
     """In the message, and in the answers of lookups."""
     repeated = Repeated(route.from_.given("repeated"))
+    repeated.copied = any(getattr(branch.target, "format", None) == "xml" for branch in route.to)
+    repeated.hooked = route.runs_python
     split = [path for branch in route.to if branch.for_each for path in branch.for_each.paths]
     for path, known in uses(route):
         root, *parts = path.parts

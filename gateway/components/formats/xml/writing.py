@@ -1,16 +1,27 @@
 """Data as an XML document, and the content type that a document goes out as."""
 
 import re
+from collections.abc import Iterator
+from copy import copy
+from decimal import Decimal
 from typing import Any
 
 from markupsafe import Markup
 
 from gateway.components.formats import Unfit, scalar
+from gateway.components.formats.charsets import DECLARED_ENCODING
+from gateway.components.formats.xml.reading import NIL, NOT_DATA, XML, attribute_names, is_nil, whole_text
+from gateway.model.elements import AnnotatedText
+from gateway.model.masking import local_name
 from gateway.model.repeats import UnexpectedRepeat
 
 SOAP_11, SOAP_12 = b"http://schemas.xmlsoap.org/soap/envelope/", b"http://www.w3.org/2003/05/soap-envelope"
-_NAME = re.compile(r"(?:([^\W\d][\w.-]*):)?([^\W\d][\w.-]*)")
-_DECLARED_ENCODING = re.compile(r"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
+_NAME = re.compile(r"(?:([^\W\d][\w.-]*):)?([^\W\d][\w.-]*)").fullmatch
+_MOST_NAMESPACES = 200
+_XMLNS = ("@xmlns", "@xmlns:")
+_SCALARS = (str, int, bool, Decimal)
+_GONE = object()
+Namespaces = dict[str | None, str]
 
 
 def is_soap(data: bytes) -> bool:
@@ -28,11 +39,11 @@ def xml_media_type(data: bytes) -> str:
 
 
 def _encoding_of(document: str) -> str:
-    declared = _DECLARED_ENCODING.match(document)
-    return declared[1].lower() if declared else "utf-8"
+    declared = DECLARED_ENCODING.match(document)
+    return declared[2].lower() if declared else "utf-8"
 
 
-def write_xml(body: Any) -> bytes:
+def write_xml(body: Any, null_is_nil: bool = False) -> bytes:
     if isinstance(body, Markup):
         document = str(body).lstrip()
         return document.encode(_encoding_of(document), "xmlcharrefreplace")
@@ -42,41 +53,154 @@ def write_xml(body: Any) -> bytes:
         raise Unfit("it needs exactly one key, for the root element")
     from lxml import etree
 
-    def add(parent: Any, name: str, value: Any) -> Any:
-        fields = value if isinstance(value, dict) else {"#text": value}
-        own = {key[7:] or None: scalar(uri) for key, uri in fields.items() if _declares(key)}
-        known = own if parent is None else parent.nsmap | own
-        tag = _qualified(name, known, known.get(None))
-        element = (
-            etree.Element(tag, nsmap=own) if parent is None else etree.SubElement(parent, tag, nsmap=own)
-        )
-        for key, item in fields.items():
-            if key == "#text":
-                element.text = None if item is None else scalar(item)
-            elif not str(key).startswith("@"):
-                if isinstance(item, UnexpectedRepeat):  # XML has one shape for one element and for many
-                    item = item.items
-                for child in item if isinstance(item, list | tuple) else (item,):
-                    add(element, str(key), child)
-            elif item is not None and not _declares(key):
-                element.set(_qualified(key[1:], known, None), scalar(item))
-        return element
-
-    ((root, content),) = body.items()
-    data: bytes = etree.tostring(add(None, str(root), content), encoding="utf-8", xml_declaration=True)
+    ((name, content),) = body.items()
+    source: Any = getattr(body, "source", None)
+    origin = source.getroot() if hasattr(source, "getroot") else None
+    root = _Writer(null_is_nil).add(None, {}, str(name), content, origin)
+    data: bytes = etree.tostring(root, encoding="utf-8", xml_declaration=True)
     return data
 
 
-def _declares(key: object) -> bool:
-    return str(key).partition(":")[0] == "@xmlns"
+class _Writer:
+    """An element that was read keeps its namespaces, and its children their order and the text between."""
+
+    def __init__(self, null_is_nil: bool) -> None:
+        from lxml import etree
+
+        self._etree, self._null_is_nil = etree, null_is_nil
+        # The elements within a copy that declare namespaces of their own.
+        self._declared: dict[Any, Namespaces] = {}
+
+    def add(
+        self, parent: Any, known: Namespaces, name: str, value: Any, origin: Any = None, owed: Any = None
+    ) -> Any:
+        """`origin` was read in this place. `owed` is what the parent could not declare."""
+        if type(value) in _SCALARS and parent is not None and origin is None:
+            self._etree.SubElement(parent, _qualified(name, known, known.get(None))).text = scalar(value)
+            return None
+        if isinstance(value, AnnotatedText):
+            value = value.element
+        fields = value if isinstance(value, dict) else {"#text": value}
+        source: Any = getattr(fields, "source", None)
+        children: Any = ()
+        if hasattr(source, "getroot"):  # a whole document, within another
+            source, children = None, [source.getroot()]
+        elif source is not None:
+            children = source
+        elif fields is not value:
+            source = origin
+        own = {key[7:] or None: scalar(uri) for key, uri in fields.items() if str(key)[:7] in _XMLNS}
+        if source is None:
+            known, owed = known | own if own else known, {}
+            tag = _qualified(name, known, known.get(None))
+        elif source is origin and name == local_name(source.tag) and source.getparent() is not None:
+            tag, own, owed = source.tag, (owed or {}) | self._declared.get(source, {}) | own, {}
+            known = known | own if own else known
+        else:
+            tag, own, owed = self._begin_copy(source, known, own, name, origin is not None)
+            known = known | own
+        element = (
+            self._etree.Element(tag, nsmap=own)
+            if parent is None
+            else self._etree.SubElement(parent, tag, nsmap=own)
+        )
+        attributes = source.items() if source is not None else ()
+        names = attribute_names(source) if attributes and any(key[0] == "{" for key, _ in attributes) else {}
+        pending: dict[str, Iterator[Any]] = {}
+        for key, item in fields.items():
+            if key == "#text":
+                element.text = None if item is None else scalar(item)
+            elif (key := str(key))[:1] != "@":
+                if isinstance(item, UnexpectedRepeat):  # XML has one shape for one element and for many
+                    item = item.items
+                pending[key] = iter(item if isinstance(item, (list, tuple)) else (item,))
+            elif item is not None and key[:7] not in _XMLNS:
+                element.set(names.get(key) or _qualified(key[1:], known, None), scalar(item))
+        if (
+            len(children)
+            and children is source
+            and getattr(fields, "intact", False)
+            and not owed
+            and self._moves_safely(known)
+        ):
+            element.text = source.text
+            element.extend(copy(source))
+            pending.clear()
+        elif len(children):
+            self._add_in_order(element, known, children, pending, owed)
+        for key, items in pending.items():
+            for item in items:
+                self.add(element, known, key, item)
+        is_null = not pending and fields.get("#text", "") is None
+        for key, item in attributes:
+            if value is None or (key in NOT_DATA and (key != NIL or is_null or not is_nil(source))):
+                element.set(key, item)
+        if is_null and (self._null_is_nil or source is not None) and not is_nil(element):
+            element.set(NIL, "true")
+        return element
+
+    def _moves_safely(self, known: Namespaces) -> bool:
+        """In what it moves, lxml drops a declaration whose namespace is in scope under any other prefix."""
+        return not self._declared and len(set(known.values())) == len(known)
+
+    def _begin_copy(
+        self, source: Any, known: Namespaces, own: Namespaces, name: str, in_place: bool
+    ) -> tuple[str, Namespaces, Namespaces]:
+        """Its name, its declarations, and those that are left to its children."""
+        if len(source):
+            declared: Namespaces = {}
+            for event, found in self._etree.iterwalk(source, events=("start-ns", "start")):
+                if event == "start-ns":
+                    declared[found[0] or None] = found[1]
+                elif declared:
+                    self._declared.update({} if found is source else {found: declared})
+                    declared = {}
+        # All of them, since a value such as that of `xsi:type` may use any.
+        if len(scope := source.nsmap) > _MOST_NAMESPACES:
+            raise Unfit(f"an element has over {_MOST_NAMESPACES} namespaces")
+        named, has_namespace = known | own, source.tag[0] == "{"
+        # What has no namespace at all takes the default one of its new place.
+        default = scope.pop(None, "" if has_namespace else None)
+        owed: Namespaces = {} if default in (None, named.get(None, "")) else {None: default}
+        if has_namespace and name == local_name(source.tag) and (in_place or not named.get(None)):
+            return source.tag, owed | scope | own, {}
+        return _qualified(name, scope | named, named.get(None)), scope | own, owed
+
+    def _add_in_order(
+        self,
+        element: Any,
+        known: Namespaces,
+        children: Any,
+        pending: dict[str, Iterator[Any]],
+        owed: Namespaces,
+    ) -> None:
+        if element.text and (isinstance(children, list) or element.text != whole_text(children)):
+            raise Unfit("the `#text` of an element with markup was changed; replace the whole element")
+        # The text after a child that was removed joins that before it.
+        first = texts = [getattr(children, "text", None) or ""]
+        after: dict[Any, list[str]] = {}
+        for child in children:
+            key = (tag := child.tag).rpartition("}")[2]
+            if key in pending and (item := next(pending[key], _GONE)) is not _GONE:
+                if type(item) is str and not (owed or child in self._declared or child.keys()):
+                    (added := self._etree.SubElement(element, tag)).text = item
+                else:
+                    added = self.add(element, known, key, item, child, owed)
+                after[added] = texts = []
+            if tail := child.tail:
+                texts.append(tail)
+        element.text = "".join(first) or None
+        for added, texts in after.items():
+            if texts:
+                added.tail = "".join(texts)
 
 
 def _qualified(name: str, namespaces: dict[str | None, str], default: str | None) -> str:
-    if not (match := _NAME.fullmatch(name)):
+    if not (match := _NAME(name)):
         raise Unfit("a key is not an XML name")
     prefix, local = match.groups()
     if prefix == "xml":
-        default = "http://www.w3.org/XML/1998/namespace"
+        default = XML
     elif prefix and not (default := namespaces.get(prefix)):
         raise Unfit("a key's prefix is not declared by an `@xmlns:` key")
     return f"{{{default}}}{local}" if default else local

@@ -8,6 +8,7 @@ from typing import Any
 import jsonschema_rs
 from jsonschema_rs import ValidationError, ValidationErrorKind
 
+from gateway.components.formats.packing import packing_of
 from gateway.components.steps.validate.findings import Finding, invalid
 from gateway.components.steps.validate.pieces import PIECE_SIZE, in_pieces, is_small
 from gateway.components.steps.validate.schema_files import SchemaFiles
@@ -63,7 +64,7 @@ class JsonSchema:
             body = str(body) if isinstance(body, str) else loads(dumps(body))
         if self._validator.is_valid(body):
             return True
-        as_sent = REPLACED not in scope and "content_encoding" not in scope["properties"]
+        as_sent = REPLACED not in scope and not packing_of(scope["properties"], scope.envelope.raw_properties)
         raise invalid(self._name, self._find(body, as_sent and len(scope.envelope.body) <= PIECE_SIZE))
 
     def _find(self, body: Any, known_small: bool) -> Iterator[Finding]:

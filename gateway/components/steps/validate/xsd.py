@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from lxml import etree
 
+from gateway.components.formats.charsets import foreign_charset, in_utf8
 from gateway.components.formats.decode import Decoder
 from gateway.components.formats.xml.reading import SAFE_PARSING, XmlError, read_tree
 from gateway.components.steps.validate.findings import MOST_FIELDS, FieldPath, Finding, invalid
@@ -102,9 +103,10 @@ class Xsd:
     def check(self, scope: Scope, decoder: Decoder) -> bool:
         body = scope["body"]
         if REPLACED not in scope:
-            data = decoder.unpack(scope.envelope.body, scope["properties"])
+            data = decoder.unpack(scope.envelope.body, scope["properties"], scope.envelope.raw_properties)
+            data = in_utf8(data, foreign_charset(data, scope["properties"]))
         elif isinstance(body, str | bytes):
-            data = body.encode() if isinstance(body, str) else body
+            data = in_utf8(body.encode(), "utf-8") if isinstance(body, str) else body
         else:
             raise invalid(self._name, [((), "not XML text")])
         try:

@@ -1,0 +1,72 @@
+"""XML elements that are more than their fields: those with text of their own, and those to be copied."""
+
+from copy import deepcopy
+from typing import Any, NoReturn, Self
+
+from gateway.model.failures import Category, Failed, Failure, Stage
+
+
+class Element(dict[str, Any]):
+    """An element's fields. On a route that writes XML, `source` is the lxml node that they were read from."""
+
+    __slots__ = ("intact", "source")
+    source: Any
+    intact: bool  # nothing can have changed it since
+
+    def copy(self) -> Self:
+        twin = type(self)(self)
+        twin.source = getattr(self, "source", None)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = self.copy()
+        twin.update(deepcopy(dict(self), memo))
+        return twin
+
+
+class Annotated(Element):
+    """Text with attributes or markup, which another message may have as plain text."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.get("#text") == other) if isinstance(other, str) else super().__eq__(other)
+
+
+class AnnotatedText(str):
+    """What an expression gets for an `Annotated` element: its text, as for a plain one.
+
+    As JSON it would be an object in this message and text in the next, or lose the rest. So that fails.
+    """
+
+    element: Annotated
+    label: str
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.element[key] if isinstance(key, str) else super().__getitem__(key)
+
+    def __contains__(self, key: Any) -> bool:
+        return (key[:1] in "@#" and key in self.element) or super().__contains__(key)
+
+    def refuse(self) -> NoReturn:
+        error = (
+            f"the XML element at `{self.label}` has attributes or markup beside its text; "
+            "read its `['#text']`, and each attribute as `['@name']`"
+        )
+        raise Failed(Failure(Category.TRANSFORM, Stage.TRANSFORM, "annotated_element", error))
+
+
+def as_value(found: Any, label: str) -> Any:
+    """What a path gives when it ends here."""
+    if type(found) is not Annotated:
+        return found
+    if found.get("#text") is None:
+        return None if "#text" in found else found
+    text = AnnotatedText(found["#text"])
+    text.element, text.label = found, label
+    return text
+
+
+def own_text(element: Any) -> Any:
+    """`element['#text']`, also of one that is only text, or nil."""
+    return element if element is None or type(element) is str else element["#text"]

@@ -1,0 +1,156 @@
+"""Nothing in an XML document is dropped, overwritten or changed in shape unnoticed."""
+
+import random
+
+import pytest
+from lxml import etree
+
+AS_XML = {"http": {"url": "http://erp.invalid", "idempotent": True, "format": "xml"}}
+XSI = "http://www.w3.org/2001/XMLSchema-instance"
+NS = f'xmlns:xsi="{XSI}" xmlns:xsd="http://www.w3.org/2001/XMLSchema"'
+TEXTS = ["", "", "", "7", " a b ", "\n  ", "&lt;&amp;&#13;", "<![CDATA[<x>]]>", "ž\u00a0", "\u00a0"]
+
+
+def generated(chance, declaring, depth=0):
+    name = chance.choice(["", "", "a:", "b:"]) + chance.choice(["k", "v", "line", "lines"])
+    extras = [
+        f'xmlns="{chance.choice(["urn:a", "urn:d", ""])}"',
+        f'xmlns:b="{chance.choice(["urn:a", "urn:c"])}"',
+        'id="1"',
+        'a:id="2&#10;"',
+        'type="t"',
+        'b:lang="x"',
+        'xml:lang="cs"',
+        f'xsi:type="{chance.choice(["xsd:string", "b:Kind"])}"',
+        f'xsi:nil="{chance.choice(["true", "1", "false"])}"',
+        'xsi:schemaLocation="urn:a a.xsd"',
+    ]
+    attributes = " ".join(each for each in extras[0 if declaring else 2 :] if chance.random() < 0.15)
+    count = chance.choice([0, 0, 1, 2, 4]) if depth < 3 else 0
+    children = "".join(generated(chance, declaring, depth + 1) + chance.choice(TEXTS) for _ in range(count))
+    return f"<{name} {attributes}>{chance.choice(TEXTS)}{children}</{name}>"
+
+
+def content(element):
+    attributes, text = dict(element.attrib), element.text or ""
+    if kind := attributes.get(f"{{{XSI}}}type"):
+        attributes["the type's namespace"] = element.nsmap[kind.partition(":")[0]]
+    if not len(element) and attributes.get(f"{{{XSI}}}nil") in ("true", "1"):
+        text = text.strip(" \n")
+    return attributes, text, [(child.tag, content(child), child.tail or "") for child in element]
+
+
+@pytest.mark.parametrize("declares", ["", 'xmlns="urn:o"', 'xmlns="urn:a"'])
+@pytest.mark.parametrize(
+    ("steps", "tag", "path"),
+    [
+        ([{"transform": "{{ body }}"}], "o", "."),
+        ([{"transform": {"w": "{{ body.o }}"}}], "w", "."),
+        ([{"transform": {"p:w": {"@xmlns:p": "urn:p", "all": "{{ body }}"}}}], "o", "all/*"),
+        ([{"transform": {"w": "{{ body.o | without('x') }}"}}, {"python": "hooks:copy"}], "w", "."),
+    ],
+)
+async def test_a_generated_document_keeps_its_content(route, offline_project, steps, tag, path, declares):
+    offline_project.write(
+        "hooks.py", "from copy import deepcopy\ndef copy(message): return deepcopy(message.body)"
+    )
+    orders, chance = route(*steps, format="xml", to=AS_XML), random.Random(15)
+    for number in range(150):
+        inner = "".join(generated(chance, number % 2) + chance.choice(TEXTS) for _ in range(2))
+        document = f'<o {declares} {NS} xmlns:a="urn:a" xmlns:b="urn:b">{inner}</o>'
+        given, sent = etree.fromstring(document), etree.fromstring(await orders.sent(document)).find(path)
+        assert sent.tag == (tag if tag == "w" else given.tag), document
+        assert content(sent) == content(given), document
+
+
+async def test_a_copy_takes_the_default_namespace_only_if_it_has_none(route):
+    orders = route({"transform": {"w": {"@xmlns": "urn:w", "p": "{{ body.o }}"}}}, format="xml", to=AS_XML)
+    for declares, inner in (("", "{urn:w}v"), ('xmlns="urn:o"', "{urn:o}v")):
+        sent = etree.fromstring(await orders.sent(f"<o {declares}><v>1</v></o>"))
+        assert [each.tag for each in sent.iter()] == ["{urn:w}w", "{urn:w}p", inner]
+
+
+async def test_what_a_hook_changes_is_written_in_place(route, offline_project):
+    offline_project.write(
+        "hooks.py",
+        """
+        def change(message):
+            order = message.body["o"]
+            order["k"][1], order["n"], order["new"] = "z", "1", "x"
+            del order["gone"], order["m"]["b"]
+
+        def reword(message):
+            message.body["o"]["m"]["#text"] = "other"
+        """,
+    )
+    start, rest = f'<o xmlns="urn:o" {NS}><k>a</k><v>1</v>', "<v>2</v><m>Do <b>not</b> stack</m>"
+    document = f'{start}<gone/><k>b</k>{rest}<n xsi:nil="true"/></o>'
+    sent = await route({"python": "hooks:change"}, format="xml", repeated=["k"], to=AS_XML).sent(document)
+    assert sent.decode().endswith(f"{start}<k>z</k><v>2</v><m>Do  stack</m><n>1</n><new>x</new></o>")
+    failure = await route({"python": "hooks:reword"}, format="xml", to=AS_XML).failure(document)
+    assert "`#text` of an element with markup" in failure.error
+
+
+@pytest.mark.parametrize(
+    ("element", "text", "value"),
+    [
+        ("<v>7</v>", "7", "7"),
+        ("<v/>", "", ""),
+        ('<v xsi:nil="true"/>', None, None),
+        ('<v xsi:type="xsd:string" xsi:nil="true"/>', None, None),
+        ('<v unit="kg" xsi:nil="1"/>', None, None),
+        ('<v xsi:nil="true">7</v>', "7", "7"),
+        ('<v schemeID="x">7</v>', "7", "fails"),
+        ('<v xsi:type="xsd:string"/>', "", "fails"),
+        ("<v>Do <b>not</b> stack</v>", "Do not stack", "fails"),
+    ],
+)
+async def test_an_element_has_one_shape_or_fails(route, element, text, value):
+    document = f"<o {NS}>{element}</o>"
+    texts = [
+        "{{ body.o.v['#text'] }}",
+        "{{ body.o.v['#text'] | default(none) }}",
+        "{{ [body.o] | map(attribute='v.#text') | first }}",
+        "{{ body.o.v['#text'] if body.o.v is mapping else body.o.v }}",
+    ]
+    assert await route({"transform": texts}, format="xml").json(document) == [text] * 4
+    for whole in ("body.o.v", "body.o.v | default(none)", "[body.o] | map(attribute='v') | first"):
+        orders = route({"transform": {"v": f"{{{{ {whole} }}}}"}}, format="xml")
+        if value == "fails":
+            assert "read its `['#text']`" in (await orders.failure(document)).error
+        else:
+            assert await orders.json(document) == {"v": value}
+
+
+@pytest.mark.parametrize("attribute", ["", 'schemeID="x"'])
+async def test_an_attribute_changes_no_condition_number_or_id(route, attribute):
+    document = f"<o><v {attribute}>7</v><ok {attribute}>false</ok><tags><tag {attribute}>a</tag></tags></o>"
+    mapping = [
+        "{{ body.o.v == '7' and not body.o.ok and 'a' in body.o.tags.tag }}",
+        "{{ body.o.v | int + 1 }}",
+        "#{{ body.o.v }} {{ body.o.tags.tag | join }} {{ ids.business }}",
+        "{{ body.o.v.get('@schemeID') if '@schemeID' in body.o.v else 'x' }}",
+    ]
+    orders = route({"transform": mapping}, format="xml", ids={"business": "body.o.v"})
+    assert await orders.json(document) == [True, 8, "#7 a 7", "x"]
+
+
+async def test_attributes_of_one_name_are_all_kept(route):
+    document = f'<o {NS} type="a" xsi:type="b" xml:lang="cs"><v/></o>'
+    assert await route({"transform": "{{ body.o }}"}, format="xml").json(document) == {
+        "@type": "a",
+        "@xsi:type": "b",
+        "@lang": "cs",
+        "v": "",
+    }
+
+
+async def test_an_answers_element_with_an_attribute_still_meets_its_rule(route):
+    answer = {"body": '<r><status lang="en">refused</status></r>'}
+    rule = {"when": "response.body.r.status == 'refused'", "as": "permanent"}
+    assert (await route(classify=[rule], responses=[answer]).failure({})).category == "rejected"
+
+
+async def test_nested_mixed_content_cannot_multiply_a_body(route):
+    failure = await route(format="xml").failure("<a>x" * 100 + "y" * 100_000 + "</a>" * 100)
+    assert failure.code == "too_large"
