@@ -12,7 +12,7 @@ from gateway.dev.postgres import PostgreSQL
 from gateway.dev.rabbitmq import RabbitMQ
 
 ON_THE_BROKER = [
-    "tests/broker",
+    "tests/amqp",
     "tests/runtime",
     "tests/targets/test_amqp.py",
     "tests/safety/test_running.py",

@@ -140,6 +140,11 @@ class ConsumerChannel(Acking):
             self._holding = False
             self._send_acks()
 
+    async def acks_arrived(self) -> None:
+        """Send the acks that wait, and make a round trip behind them."""
+        self._send_acks(patient=False)
+        await ask(self.methods.basic_qos(prefetch_count=self.window))
+
     async def _step_back(self, consumer: str) -> None:
         """Cancel and consume in one write, under one tag: so what is on its way still finds its consumer."""
         await ask(self.methods.basic_qos(prefetch_count=1), _CANCEL_TIMEOUT)

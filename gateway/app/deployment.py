@@ -11,17 +11,18 @@ from gateway import upkeep
 from gateway.alerting import heartbeat
 from gateway.alerting import job as alerting
 from gateway.amqp import Refused
+from gateway.app.route import RunningRoute
+from gateway.app.shared import Shared
 from gateway.clients import Clients
 from gateway.config import Project
 from gateway.engine.context import Context
+from gateway.engine.records import coverage
 from gateway.model.condition import WorkerCondition
 from gateway.pipeline import Pipeline
 from gateway.queues import removed, replay
-from gateway.queues.declarations import Declarations
-from gateway.queues.parking import Drainer
-from gateway.queues.route import RunningRoute
-from gateway.queues.settle import Settler
-from gateway.queues.shared import Shared
+from gateway.queues.rabbitmq.declarations import Declarations
+from gateway.queues.rabbitmq.parking import Drainer
+from gateway.queues.rabbitmq.settle import Settler
 from gateway.util.errors import Unreachable
 from gateway.util.tasks import spawn, wait_for_event
 
@@ -46,13 +47,13 @@ class Deployment:
         self.pipelines = pipelines
         self._shared = shared
         self._clients = clients
-        layout = Declarations(shared.broker, project)
-        settler = Settler(shared.broker, layout, shared.parking, shared.controls)
+        declarations = Declarations(shared.broker, project)
+        settler = Settler(shared.broker, declarations, shared.parking, shared.controls)
         self.routes = {
-            name: RunningRoute(pipeline, shared, layout, settler, clients)
+            name: RunningRoute(pipeline, shared, declarations, settler, clients)
             for name, pipeline in pipelines.items()
         }
-        live = {name: route.attempts for name, route in self.routes.items()}
+        live = {name: route.runner for name, route in self.routes.items()}
         self._working = Context(
             shared.worker_id,
             project,
@@ -65,18 +66,24 @@ class Deployment:
         )
         # The last heartbeat carries the final counts, so these outlast the routes.
         self._watching = replace(self._working, stopping=asyncio.Event())
-        self._drainer = Drainer(shared, pipelines, layout, settler)
+        self._drainer = Drainer(
+            shared.broker, shared.controls, shared.telemetry, pipelines, declarations, settler, shared.busy
+        )
         self._work: dict[str, asyncio.Task[None]] = {}
         self._watch: dict[str, asyncio.Task[None]] = {}
 
     def start(self, previous: "Deployment | None") -> None:
         """Each part starts when its predecessor has ended, so a slow route holds up no other."""
         telemetry = self._shared.telemetry
+        recorded = [route.coverage for route in self.routes.values() if route.coverage]
         work: dict[str, Callable[[], Awaitable[None]]] = {
             **{f"route {name}": partial(self._run_route, route) for name, route in self.routes.items()},
             "declare": self._await_declarations,
             "parking queue": partial(self._keep_running, lambda context: self._drainer.run(context.stopping)),
             "replay": partial(self._keep_running, replay.run),
+            "coverage": partial(
+                self._keep_running, lambda it: coverage.watch(recorded, it.database, it.stopping)
+            ),
             "upkeep": partial(self._keep_running, upkeep.run),
             "removed routes": partial(self._keep_running, removed.run),
             "sources": partial(self._keep_running, _run_sources),
@@ -93,7 +100,7 @@ class Deployment:
         }
 
     async def stop(self, timeout: float) -> bool:
-        """Drain. False if the time ran out, and what was in hand is left to be redelivered."""
+        """Drain. False if the time ran out, and what was in flight is left to be redelivered."""
         self._working.stopping.set()
         for route in self.routes.values():
             route.drain()

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import time
 from collections.abc import Callable
 
 import structlog
@@ -10,13 +9,13 @@ import structlog
 from gateway.amqp import Broker
 from gateway.app.deployment import Deployment
 from gateway.app.loading import REFUSED, Loaded, compile_for, load_again
+from gateway.app.shared import Shared
 from gateway.app.signals import Signals
 from gateway.config import Project, service_urls
 from gateway.config.registry import SOURCES
 from gateway.model.condition import WorkerCondition
 from gateway.model.counts import WorkerReport
 from gateway.pipeline import Pipeline
-from gateway.queues.shared import Shared
 from gateway.store import Database
 from gateway.util.errors import InvalidInput
 from gateway.util.tasks import spawn
@@ -121,9 +120,8 @@ class Worker:
 
     async def _tick(self, each_tick: Callable[[], None]) -> None:
         while True:
-            now = time.time()
             for route in self._deployment.routes.values():
-                route.tick(now)
+                route.tick()
             if not self._was_ready and self.condition().ready:
                 self._was_ready = True
                 log.info("ready", routes=len(self._deployment.routes))

@@ -29,9 +29,11 @@ def migrate(
         applied = await store.migrate(database)
         if take_over:
             from gateway.engine.namespace import claim_namespace
+            from gateway.store.coverage import note_gap
 
             async with broker_of(project, database.namespace) as broker:
                 await claim_namespace(broker, database, take_over=True)
+            await note_gap(database)
             await store.audit(database, ctx.actor, "take_over", database.namespace)
             say(f"On the broker, the namespace `{database.namespace}` now belongs to this database.")
         return applied

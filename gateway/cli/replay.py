@@ -106,7 +106,9 @@ async def _follow(ctx: "OperatorContext", job: Json, project: Path) -> Json:
         while not job["finished_at"]:
             await asyncio.sleep(0.2)
             try:
-                job = await jobs.get(ctx, job["id"])
+                waited_for, job = job["why"], await jobs.get(ctx, job["id"])
+                if job["state"] == "running" and job["why"] not in (None, waited_for):
+                    say(printable(f"Job {job['id']} is {job['why']}."))
                 if not job["finished_at"] and await jobs.unserved(ctx, job["routes"]) == job["routes"]:
                     raise Unreachable(f"{no_worker(job['routes'])}; job {job['id']} goes on once one is")
                 well_at = time.monotonic()

@@ -15,7 +15,7 @@ from gateway.config.models.http import HttpCall
 from gateway.config.models.route import Route
 from gateway.config.secrets import outside_values
 from gateway.expressions import Template, UrlTemplate
-from gateway.model.classify import status_category
+from gateway.model.classify import status_category, status_may_have_acted
 from gateway.model.failures import Category
 from gateway.model.retry import parse_retry_after
 
@@ -123,12 +123,14 @@ class Caller:
         error = f"{self.address.name} answered {answer.status}"
         if 300 <= answer.status < 400:
             error += ", and redirects are not followed"
+        retry_after = answer.header("retry-after")
         return CallError(
             category,
             str(answer.status),
             error,
+            may_have_acted=status_may_have_acted(answer.status, retry_after is not None),
             response=self.secrets.response(answer),
-            retry_after=parse_retry_after(answer.header("retry-after"), time.time()),
+            retry_after=parse_retry_after(retry_after, time.time()),
         )
 
     def incomplete(self, answer: Answer) -> CallError:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from yarl import URL
 
-from gateway.model.classify import IN_DOUBT, sqlstate_category
+from gateway.model.classify import MAY_HAVE_ACTED, sqlstate_category
 from gateway.model.failures import Category, Failure, Response, Stage
 from gateway.util.sqltext import Statement
 
@@ -32,7 +32,7 @@ class CallError(Exception):
     ) -> None:
         super().__init__(error)
         self.category, self.code, self.error, self.detail = category, code, error, detail
-        self.may_have_acted = category in IN_DOUBT if may_have_acted is None else may_have_acted
+        self.may_have_acted = category in MAY_HAVE_ACTED if may_have_acted is None else may_have_acted
         self.response, self.retry_after = response, retry_after
 
     def failure(self, stage: Stage, place: str) -> Failure:

@@ -42,6 +42,16 @@ def compiled_in(value: object) -> Iterator[Compiled]:
             yield from compiled_in(each)
 
 
+def timeouts_in(value: object) -> Iterator[float]:
+    """Every `timeout` in a model."""
+    if isinstance(value, BaseModel):
+        for name, each in value:
+            yield from [each] if name == "timeout" else timeouts_in(each)
+    elif isinstance(value, tuple):
+        for each in value:
+            yield from timeouts_in(each)
+
+
 def first_schemas(route: Route) -> tuple[str, ...]:
     """The schemas that every message must pass as it arrived."""
     schemas = []
@@ -92,6 +102,7 @@ def _branch(branch: Branch, known: Known, found: list[Use]) -> Known:
     if branch.for_each:
         found += _in(branch.for_each, known)
         known = Known(known.names).plus(*dict.fromkeys((*ITEM_NAMES, branch.as_)))
+        found += _in(branch.key, known)
     known = known.plus(*TARGET_NAMES)
     answered = known.plus("response")
     keys = dict(iter(branch.target))

@@ -5,23 +5,16 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from gateway.model.failures import Category, Failure, Stage
-
 _LONGEST_WAIT_TO_BE_ALONE = 15.0
 _TIME_TO_SETTLE = 0.1
 
 
-def crash_loop() -> Failure:
-    error = "the worker died each time it tried this message, also when it tried no other"
-    return Failure(Category.CRASH_LOOP, Stage.RECEIVE, "crash_loop", error)
-
-
 class Isolation:
-    """One for a worker. A suspect is fetched only under `one_suspect`, so none waits in hand for another."""
+    """One for a worker. A suspect is taken only under `one_suspect`, so none waits in flight for another."""
 
     def __init__(self) -> None:
         self.one_suspect = asyncio.Lock()
-        self.trying = 0  # ordinary tries under way
+        self.trying = 0  # tries under way
         self.over: asyncio.Event | None = None  # while there is one, no ordinary try starts
 
     @asynccontextmanager

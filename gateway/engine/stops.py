@@ -1,8 +1,12 @@
-"""Two reasons to stop a route that it works out for itself: the time of day, and a mass failure."""
+"""Why a route is stopped. The reasons are worked out afresh each time, so one ending cannot lift another."""
 
 from collections import deque
+from collections.abc import Callable
 from datetime import datetime, time
 from zoneinfo import ZoneInfo
+
+from gateway.engine.work import Work
+from gateway.model.condition import State
 
 
 def in_maintenance(start: time, end: time, zone: str, now: float) -> bool:
@@ -35,3 +39,28 @@ class MassFailure:
     def forget(self) -> None:
         self._recent.clear()
         self._parked = 0
+
+
+class Stops:
+    def __init__(
+        self,
+        changed: Callable[[], None] = lambda: None,
+        mass_failure: MassFailure | None = None,
+        pause: Callable[[str], None] = lambda reason: None,
+    ) -> None:
+        """`changed` is called when there may be a new reason, or one fewer."""
+        self.reasons: dict[State, str] = {}
+        self.changed, self.mass_failure, self._pause = changed, mass_failure, pause
+
+    def hold(self, work: Work) -> bool:
+        return work.cancelled or not self.reasons.keys() <= work.passes
+
+    def set(self, reasons: dict[State, str]) -> None:
+        if self.mass_failure and State.PAUSED in self.reasons and State.PAUSED not in reasons:
+            self.mass_failure.forget()
+        self.reasons = reasons
+
+    def ended(self, parked: bool) -> None:
+        if self.mass_failure and (reason := self.mass_failure.ended(parked)):
+            self._pause(reason)
+            self.changed()

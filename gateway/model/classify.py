@@ -16,7 +16,7 @@ class Row(NamedTuple):
 
 
 HTTP_TABLE = (
-    Row(("408", "503"), Category.UNAVAILABLE, "the target did not take the call"),
+    Row(("408", "503"), Category.UNAVAILABLE, "the target is not available"),
     Row(("429",), Category.RATE_LIMITED, "the target asks for fewer calls"),
     Row(("504",), Category.TIMEOUT, "a proxy got no answer"),
     Row(("5",), Category.SERVER_ERROR, "the target failed"),
@@ -43,7 +43,7 @@ SQL_TABLE = (
 _BY_STATUS = {code: row.category for row in HTTP_TABLE for code in row.codes}
 _BY_SQLSTATE = {code: row.category for row in SQL_TABLE for code in row.codes}
 # After these, the target may have acted.
-IN_DOUBT = frozenset({Category.SERVER_ERROR, Category.TIMEOUT})
+MAY_HAVE_ACTED = frozenset({Category.SERVER_ERROR, Category.TIMEOUT})
 
 
 def status_category(status: int) -> Category | None:
@@ -52,6 +52,11 @@ def status_category(status: int) -> Category | None:
         return None
     code = str(status)
     return _BY_STATUS.get(code) or _BY_STATUS.get(code[0], Category.SERVER_ERROR)
+
+
+def status_may_have_acted(status: int, has_retry_after: bool) -> bool:
+    """A proxy also answers 503 when the request has reached the server behind it, but names no wait then."""
+    return status_category(status) in MAY_HAVE_ACTED or (status == 503 and not has_retry_after)
 
 
 def sqlstate_category(sqlstate: str) -> Category:
@@ -77,12 +82,7 @@ def repeat_is_safe(idempotent: Idempotent, id_generated: bool, dedupe_key: str |
     return idempotent
 
 
-def under_repeat_rule(failure: Failure, repeat_safe: bool, may_have_acted: bool | None = None) -> Failure:
-    """A call that may have acted, and is not safe to repeat, is `unknown_outcome`.
-
-    Pass `may_have_acted` where more is known than the category says, as after a rollback.
-    """
-    if repeat_safe or not (failure.category in IN_DOUBT if may_have_acted is None else may_have_acted):
-        return failure
+def under_repeat_rule(failure: Failure) -> Failure:
+    """For a call that may have acted, and is not safe to repeat."""
     error = f"{failure.error}; it may have acted, and a repeat is not safe"
     return replace(failure, category=Category.UNKNOWN_OUTCOME, error=error)

@@ -36,6 +36,8 @@ class RouteCondition(msgspec.Struct):
     in_hand: int = 0  # received, and not yet settled
     pace: float | None = None  # calls a second that this worker allows itself, if limited
     has_consumer: bool = False  # a stopped route keeps one for a moment, until it can be cancelled safely
+    stuck: bool = False  # a call has outlived its deadline, which only a defect can cause
+    recording: str = ""  # which calls it records; see `engine.records.coverage`
 
 
 class WorkerCondition(msgspec.Struct):

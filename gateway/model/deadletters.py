@@ -11,7 +11,6 @@ from gateway.model.envelope import Envelope
 from gateway.model.failures import Category, Failure, Stage
 from gateway.model.jsontext import showable
 from gateway.model.properties import read_headers, read_properties, seconds
-from gateway.model.retry import condemn
 
 _REASONS = {
     "rejected": (Category.REJECTED, "a consumer rejected it"),
@@ -94,6 +93,6 @@ def from_dead_letter(
         error = (
             f"{moved['by']} moved it to an error queue" if moved else "it was found in a dead-letter queue"
         )
-    condemn(envelope, Failure(category, Stage.RECEIVE, reason, error), now)
+    envelope.condemn(Failure(category, Stage.RECEIVE, reason, error), now)
     envelope.attempts = max(told("count", int, 1), 1)
     return envelope

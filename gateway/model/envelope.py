@@ -12,7 +12,9 @@ from typing import Literal
 
 import msgspec
 
+from gateway.model import progress
 from gateway.model.failures import Category, Failure, Stage
+from gateway.model.progress import ANY_CALL, IN_DOUBT, CallRecord, Progress
 from gateway.model.properties import NO_PROPERTIES, as_first_delivered
 
 MAGIC = b"GWE1"
@@ -28,6 +30,12 @@ Reason = Literal["permanent", "exhausted"]
 def new_id() -> str:
     """32 hex digits."""
     return f"{_random.getrandbits(128):032x}"
+
+
+def derived_id(parent: str, suffix: object) -> str:
+    """`parent:suffix`; with a digest for a parent so long that AMQP could not hold the two."""
+    data = parent.encode("utf-8", "surrogatepass")
+    return f"{parent if len(data) <= 240 else hashlib.sha256(data).hexdigest()}:{suffix}"
 
 
 class Attempt(msgspec.Struct, omit_defaults=True):
@@ -47,10 +55,8 @@ class Envelope(msgspec.Struct, omit_defaults=True):
     exchange: str = ""
     routing_key: str = ""
 
-    id: str = ""  # given when it first leaves the source queue for a queue or a table of ours
+    id: str = ""  # given when a queue or a table of ours first needs one
     deliveries: int = 0  # how often the source queue had delivered it before
-    maybe_sent: bool = False  # an earlier delivery or call may have reached the target
-    verify_at: float = 0.0  # when the target's `verify` lookup may be asked about that
 
     # Filled by the pipeline, before validation. A generated message id stays.
     message_id: str = ""
@@ -65,15 +71,19 @@ class Envelope(msgspec.Struct, omit_defaults=True):
     history: list[Attempt] = []
     due_at: float = 0.0
     revision: int = 0  # how often an operator has edited it
-    replaying: bool = False  # this try is an operator's replay
+    wait_left: float | None = None  # after its present delay queue; unlike `due_at`, no clock can move it
 
-    # What a target has done already, so that a retry or a replay does not repeat it.
-    parts_done: list[int] = []  # `for_each` indexes
-    pending_reply: bytes | None = None  # the call is done, and only its `reply` is left
+    calls: Progress = {}
+    earlier_attempts: int = (
+        0  # spent on items and replies, which count their own, or before the last was done
+    )
+    claim_key: str = ""  # under which the store records its calls
 
     # Set when it is to be parked.
     failure: Failure | None = None
     reason: Reason | None = None
+
+    unknown_fields: dict[str, msgspec.Raw] | None = None  # a later release's, to be passed on
 
     def record(self, failure: Failure, now: float, delay: float | None = None) -> None:
         """Spend one attempt."""
@@ -82,6 +92,11 @@ class Envelope(msgspec.Struct, omit_defaults=True):
         self.history.append(Attempt(now, failure.stage, failure.category, failure.code, failure.error, delay))
         if len(self.history) > _KEPT_ATTEMPTS:
             del self.history[1]
+
+    def condemn(self, failure: Failure, now: float, reason: Reason = "permanent") -> None:
+        """Spend its last attempt, and mark it to be parked."""
+        self.record(failure, now)
+        self.failure, self.reason = failure, reason
 
     def fingerprint(self) -> bytes:
         """The same for each delivery of one message from the source queue (and for an identical message)."""
@@ -95,8 +110,18 @@ class NotAnEnvelope(ValueError):
     """A bare message, a damaged envelope, or one of a later version."""
 
 
+class _Context(Envelope, forbid_unknown_fields=True):
+    """As stored. A first-release worker knows progress only by these fields, and drops `calls`."""
+
+    maybe_sent: bool = False
+    verify_at: float = 0.0
+    parts_done: list[int] = []
+    pending_reply: bytes | None = None
+
+
+_OWN_FIELDS = len(Envelope.__struct_fields__)
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Envelope).decode
+_decode = msgspec.json.Decoder(_Context).decode
 # A producer's strings need not be UTF-8, and JSON's must: these travel as their bytes, read as Latin-1.
 _PRODUCER_TEXT = ("exchange", "routing_key", "message_id", "business_id", "correlation_id")
 
@@ -104,18 +129,48 @@ _PRODUCER_TEXT = ("exchange", "routing_key", "message_id", "business_id", "corre
 def pack_context(envelope: Envelope) -> bytes:
     """All but the body and the properties, as JSON. Gives the envelope its id if it has none."""
     envelope.id = envelope.id or new_id()
-    context = msgspec.structs.replace(envelope, body=b"", raw_properties=NO_PROPERTIES)
+    context = _Context(*msgspec.structs.astuple(envelope))
+    context.body, context.raw_properties, context.unknown_fields = b"", NO_PROPERTIES, None
+    if calls := envelope.calls:
+        doubts = progress.doubts(calls)
+        context.maybe_sent, context.parts_done = bool(doubts), progress.items_done(calls)
+        if any(doubt.waited for doubt in doubts):
+            context.verify_at = envelope.due_at or envelope.first_seen_at
+        if (owed := progress.owed_reply(calls)) and owed.result is not None:
+            context.pending_reply = (
+                (b"" if owed.number is None else b"%d" % owed.number) + b"\n" + owed.result
+            )
     for name in _PRODUCER_TEXT:
         if (text := getattr(context, name)) and not text.isascii():
             setattr(context, name, text.encode("utf-8", "surrogateescape").decode("latin-1"))
+    if envelope.unknown_fields:
+        return _encode(context)[:-1] + b"," + _encode(envelope.unknown_fields)[1:]
     return _encode(context)
 
 
-def unpack_context(context: bytes, raw_properties: bytes, body: bytes) -> Envelope:
+def _read_context(data: bytes) -> _Context:
     try:
-        envelope = _decode(context)
-    except msgspec.DecodeError as error:
+        return _decode(data)
+    except msgspec.ValidationError:
+        unknown = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+    known = {name: unknown.pop(name) for name in _Context.__struct_fields__ if name in unknown}
+    context = _decode(_encode(known))
+    context.unknown_fields = unknown
+    return context
+
+
+def unpack_context(data: bytes, raw_properties: bytes, body: bytes) -> Envelope:
+    try:
+        context = _read_context(data)
+        if not context.calls:
+            context.calls = progress.from_version_1(
+                context.parts_done, context.pending_reply, context.revision
+            )
+            if context.maybe_sent:
+                context.calls[ANY_CALL] = CallRecord(IN_DOUBT, waited=bool(context.verify_at))
+    except (msgspec.DecodeError, ValueError) as error:
         raise NotAnEnvelope("its context cannot be read") from error
+    envelope = Envelope(*msgspec.structs.astuple(context)[:_OWN_FIELDS])
     for name in _PRODUCER_TEXT:
         if (text := getattr(envelope, name)) and not text.isascii():
             setattr(envelope, name, text.encode("latin-1").decode("utf-8", "surrogateescape"))

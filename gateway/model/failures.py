@@ -40,6 +40,9 @@ NO_EFFECT = frozenset({Category.UNAVAILABLE, Category.RATE_LIMITED, Category.AUT
 # The target's own reasons, as against the message's. Only these count towards a breaker.
 TARGET_FAULTS = TRANSIENT | NO_EFFECT | {Category.UNKNOWN_OUTCOME}
 
+# The code of a `conflict` that a replay overrules, as it does an `unknown_outcome`.
+ITEMS_CHANGED = "items_changed"
+
 
 class Response(msgspec.Struct, omit_defaults=True):
     """The target's answer. It may quote the payload, so it is shown only masked, and never logged."""
@@ -72,6 +75,21 @@ class Failed(Exception):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.error)
         self.failure = failure
+
+
+def describe(error: BaseException) -> str:
+    """An exception's text, for `Failure.detail`."""
+    try:
+        return str(error)[:4000].encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
+    except Exception:
+        return ""
+
+
+def unexpected(error: BaseException, stage: Stage) -> Failure:
+    if isinstance(error, Failed):
+        return error.failure
+    kind = type(error).__name__
+    return Failure(Category.INTERNAL, stage, kind, f"unexpected {kind}", detail=describe(error))
 
 
 class TransientError(Exception):

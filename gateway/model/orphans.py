@@ -3,7 +3,6 @@
 from gateway.model.envelope import Envelope, new_id
 from gateway.model.failures import Category, Failure, Stage
 from gateway.model.properties import read_properties
-from gateway.model.retry import condemn
 
 
 def unreadable(route: str, raw_properties: bytes, body: bytes, why: str, now: float) -> Envelope:
@@ -29,6 +28,6 @@ def _parked(envelope: Envelope, failure: Failure, now: float) -> Envelope:
         own_id = read_properties(envelope.raw_properties).get("message_id")
         envelope.message_id, envelope.id_generated = own_id or new_id(), not own_id
     if envelope.failure is None:
-        condemn(envelope, failure, now)
+        envelope.condemn(failure, now)
         envelope.attempts -= 1  # nothing was tried
     return envelope

@@ -30,6 +30,8 @@ _KINDS = {
 }
 _FLAGS = {name: 1 << (15 - position) for position, name in enumerate(_KINDS)}
 NAMES = tuple(name for name in _KINDS if name != "headers")
+# On an ordered route: marks a message that its source may publish again, and tells it from an identical one.
+ROW_HEADER = "x-gateway-row"
 NO_PROPERTIES = b"\0\0"
 
 # What the broker adds at each redelivery; two copies of one message differ in these alone.

@@ -1,7 +1,6 @@
 """What a replay would do: the steps as they are now, up to the target, which is not called."""
 
 import asyncio
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -9,11 +8,16 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from gateway.config.secrets import outside_values
+from gateway.engine.call import Call
+from gateway.engine.doubts import items_changed
+from gateway.engine.middleware.guards import expired
+from gateway.engine.plan import Plan as CallPlan
+from gateway.engine.work import Offline
 from gateway.model import jsontext
 from gateway.model.envelope import Envelope
-from gateway.model.failures import Category, Failure, Stage
+from gateway.model.failures import ITEMS_CHANGED, Category, Failure, Stage
 from gateway.model.masking import MASK
-from gateway.model.outcome import DELIVERED, Call, Outcome, Result, failed
+from gateway.model.outcome import DELIVERED, FILTERED, Outcome, Result
 from gateway.operations import filters
 from gateway.operations.context import OperatorContext, Progress
 from gateway.operations.jobs import Plan, replayable
@@ -35,20 +39,17 @@ _LOOKUP_DOWN = Failure(Category.UNAVAILABLE, Stage.ENRICH, "held", "a lookup is 
 async def try_without_sending(
     pipeline: "Pipeline", envelope: Envelope, *, ignore_expiry: bool = False
 ) -> tuple[Outcome, list[Call]]:
-    """The outcome if the target took it, and the call that was not made. The envelope stays as it is."""
-    calls: list[Call] = []
-
-    async def look(call: Call) -> Outcome:
-        expires_at = call.envelope.expires_at
-        if expires_at and expires_at < time.time() and not ignore_expiry and envelope.pending_reply is None:
-            return failed(Failure(Category.EXPIRED, Stage.DELIVER, "expired", "the message has expired"))
-        calls.append(call)
-        return DELIVERED
-
-    copy = msgspec.structs.replace(
-        envelope, failure=None, maybe_sent=False, parts_done=[*envelope.parts_done]
-    )
-    return await pipeline.run(copy, look), calls
+    """The outcome if the target took it, and the calls that were not made. The envelope stays as it is."""
+    plan = await pipeline.plan(msgspec.structs.replace(envelope, calls=dict(envelope.calls)))
+    if not isinstance(plan, CallPlan):
+        return plan, []
+    if plan.unclear:
+        if not (envelope.failure and envelope.failure.code == ITEMS_CHANGED):
+            return items_changed(plan), []
+        plan.update(accept_new_items=True)
+    if plan.calls and not ignore_expiry and (late := expired(Offline(plan.envelope))):
+        return late, []
+    return DELIVERED if plan.count else FILTERED, plan.calls
 
 
 def _masked(view: View, request: Json) -> Json:
@@ -103,7 +104,7 @@ class _DryRun:
         def requests() -> list[Json]:
             view = self.viewer.view(row)
             view.masker.remember(outside_values(pipeline.route))
-            return [_masked(view, request) for call in calls for request in call.preview()]
+            return [_masked(view, call.request.preview()) for call in calls]
 
         self.counts["would_send"] += 1
         if len(self.samples) < self.most_samples:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gateway.model.envelope import Envelope
 from gateway.model.failures import Category
+from gateway.model.progress import BY_POSITION
 from gateway.operations.audit_trail import record
 from gateway.operations.context import OperatorContext
 from gateway.operations.dryrun import try_without_sending
@@ -61,6 +62,9 @@ async def edit(
         envelope = await off_loop(partial(editing.replaced, viewer, row, body or b"", format))
     if envelope is None:
         return await show(ctx, id)
+    if pipeline and any(key.startswith(BY_POSITION) for key in envelope.calls):
+        # Items that are known only by their positions get their keys before the edit moves them.
+        await pipeline.plan(replace(viewer.envelope(row), calls=envelope.calls))
     if not force:
         await _check(pipeline, viewer, row, envelope)
     if pipeline:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from gateway.model.failures import Category
+from gateway.model.failures import ITEMS_CHANGED, Category
 from gateway.model.jsontext import showable
 from gateway.operations import filters
 from gateway.operations.context import OperatorContext
@@ -24,7 +24,7 @@ class Plan:
     chosen: Chosen
     count: int
     routes: list[str]
-    left_out: int  # unknown outcomes, which the filter did not name
+    left_out: int  # those that a replay could repeat, and that the filter did not name
 
 
 async def plan(ctx: OperatorContext, chosen: Chosen) -> Plan:
@@ -37,6 +37,11 @@ async def plan(ctx: OperatorContext, chosen: Chosen) -> Plan:
                 doubtful = filters.narrowed(chosen, categories=(Category.UNKNOWN_OUTCOME,))
                 left_out = await filters.count(ctx, Chosen(doubtful.selection, None, ""))
             chosen = filters.narrowed(chosen, but_category=Category.UNKNOWN_OUTCOME)
+        if ITEMS_CHANGED not in selection.codes:
+            if not selection.codes:
+                changed = filters.narrowed(chosen, codes=(ITEMS_CHANGED,))
+                left_out += await filters.count(ctx, Chosen(changed.selection, None, ""))
+            chosen = filters.narrowed(chosen, but_code=ITEMS_CHANGED)
     tally = await filters.tally(ctx, chosen)
     routes = {cause["route"] for cause in (await read_causes(ctx.database, list(tally))).values()}
     return Plan(chosen, sum(count for count, _, _ in tally.values()), sorted(routes), left_out)

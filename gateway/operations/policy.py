@@ -9,10 +9,10 @@ from gateway.alerting.notices import hears
 from gateway.alerting.settings import listeners_of, profiles_of
 from gateway.config import Project
 from gateway.config.models.route import Branch, Classify, Route
+from gateway.engine.policy import Retry, after_failure
 from gateway.model import classify
 from gateway.model.alerts import Kind, Listener, Profile, duration
 from gateway.model.failures import Category, Failure, Stage
-from gateway.model.retry import Retry, decide
 from gateway.operations.wording import no_such_route
 
 Json = dict[str, Any]
@@ -108,8 +108,12 @@ def _target(route: Route, branch: Branch, profile: Profile) -> Json:
         }
         if applies.get(category, True):
             codes = [code for row in table if row.category is category for code in row.codes]
+            if branch.http and idempotent is False and category is Category.UNAVAILABLE:
+                codes = [f"{code} with Retry-After" if code == "503" else code for code in codes]
+                what = "The destination, or a proxy before it, answers 503 without Retry-After"
+                failures.append(_fate(route, profile, what, Category.UNKNOWN_OUTCOME, idempotent))
             if branch.http:
-                codes = [code if len(code) == 3 else f"other {code}xx" for code in codes]
+                codes = [code if len(code) >= 3 else f"other {code}xx" for code in codes]
             what = f"{meaning} ({', '.join(codes)})" if codes else meaning
             failures.append(_fate(route, profile, what, category, idempotent))
     return {
@@ -142,7 +146,9 @@ def _fate(
     route: Route, profile: Profile, what: str, category: Category, idempotent: classify.Idempotent
 ) -> Json:
     safe = classify.repeat_is_safe(idempotent, id_generated=False, dedupe_key=None)
-    failure = classify.under_repeat_rule(Failure(category, Stage.DELIVER, "", ""), safe)
+    failure = Failure(category, Stage.DELIVER, "", "")
+    if not safe and category in classify.MAY_HAVE_ACTED:
+        failure = classify.under_repeat_rule(failure)
     waits = [_waits(route, failure, chance) for chance in (0.0, 1.0)]
     action = "parked"
     if failure.category is Category.UNKNOWN_OUTCOME:
@@ -161,7 +167,7 @@ def _fate(
 
 def _waits(route: Route, failure: Failure, chance: float) -> list[float]:
     waits: list[float] = []
-    while isinstance(action := decide(route.retry, failure, len(waits) + 1, chance), Retry):
+    while isinstance(action := after_failure(route.retry, failure, len(waits) + 1, chance), Retry):
         waits.append(action.delay)
     return waits
 

@@ -7,12 +7,12 @@ from gateway.clients import Clients
 from gateway.components.formats.decode import Decoder
 from gateway.components.hooks import modules
 from gateway.components.steps import Site
-from gateway.components.targets import compile_target
 from gateway.config import Problem, Project, ProjectInvalid
 from gateway.config.models import route as models
 from gateway.config.models.route import Route
 from gateway.expressions import Invalid, Place
-from gateway.pipeline.pipeline import Branch, Pipeline, Step
+from gateway.pipeline.branches import compile_branch
+from gateway.pipeline.pipeline import Choice, Pipeline, Step
 from gateway.util.errors import InvalidInput
 
 
@@ -45,11 +45,9 @@ class _RouteCompiler:
         for index, branch in enumerate(route.to):
             own_steps, _ = self._steps(branch.steps, body)
             with self._reporting(branch.target.place):
-                target = compile_target(route, branch, self._project, self._clients)
                 when = branch.when.matches if branch.when else None
-                branches.append(
-                    Branch(index, when, own_steps, target, route.destination_of(branch), str(branch.place))
-                )
+                compiled = compile_branch(index, branch, route, self._project, self._clients)
+                branches.append(Choice(when, own_steps, compiled, str(branch.place)))
         return None if self.problems else Pipeline(route, self._decoder, steps, tuple(branches))
 
     @contextmanager

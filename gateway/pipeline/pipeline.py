@@ -1,7 +1,6 @@
-"""Takes one message through decode, steps and target. It records no attempt, and settles nothing."""
+"""Takes one message through decode and steps to the plan of its calls. It sends nothing to a target."""
 
 import contextlib
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,16 +9,21 @@ from msgspec import structs
 
 from gateway.components.formats.decode import Decoder
 from gateway.components.steps.enrich.step import LookupHeld
-from gateway.components.targets.base import Target
+from gateway.components.steps.transform import expression_failure
 from gateway.config.models.route import Route
+from gateway.config.uses import timeouts_in
+from gateway.engine.call import Branch
+from gateway.engine.plan import Plan
+from gateway.expressions import ExpressionError
 from gateway.model.envelope import Envelope
-from gateway.model.failures import Category, Failed, Failure, Stage
+from gateway.model.failures import Category, Failed, Failure, Stage, unexpected
 from gateway.model.flags import DEGRADED
 from gateway.model.message import Scope
-from gateway.model.outcome import FILTERED, Outcome, Through, failed, held, send
+from gateway.model.outcome import FILTERED, Outcome, failed, held
 from gateway.model.properties import read_properties
-from gateway.pipeline.call import TargetCall, addressed, as_failure
 from gateway.pipeline.identity import Identity, read_key
+
+_MESSAGES_WITH_ITEMS = 128
 
 
 class Step(NamedTuple):
@@ -30,35 +34,50 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Branch:
-    index: int
+class Choice:
+    """A branch, and the way to it."""
+
     when: Callable[[Scope], bool] | None
     steps: tuple[Step, ...]
-    target: Target
-    destination: str
+    branch: Branch
     place: str
+
+
+def as_failure(error: BaseException, stage: Stage) -> Failure:
+    return (
+        expression_failure(error, stage) if isinstance(error, ExpressionError) else unexpected(error, stage)
+    )
 
 
 class Pipeline:
     def __init__(
-        self, route: Route, decoder: Decoder, steps: tuple[Step, ...], branches: tuple[Branch, ...]
+        self, route: Route, decoder: Decoder, steps: tuple[Step, ...], choices: tuple[Choice, ...]
     ) -> None:
         self.route = route
-        self.clock: Callable[[], float] = time.time  # judges expiry
-        self.destinations = list(dict.fromkeys(branch.destination for branch in branches))
-        self._decode = decoder.decode
+        self.branches = branches = [choice.branch for choice in choices]
+        # By default, what its most delicate branch can take.
+        self.concurrency = route.concurrency or min(
+            min(branch.target.concurrency, _MESSAGES_WITH_ITEMS if branch.for_each else 10_000)
+            for branch in branches
+        )
+        self.may_act_twice = any(branch.target.idempotent is not True for branch in branches)
+        self.timeout = max(branch.target.timeout for branch in branches)
+        # A lookup may wait for its turn and for a token, and the event loop may be busy.
+        self.steps_timeout = 20.0 + 4 * sum(
+            timeouts_in((route.steps, *(branch.steps for branch in route.to)))
+        )
+        self._labels = [branch.label for branch in branches]
+        self._decode, self._unpack = decoder.decode, decoder.unpack
         self._identity = Identity(route)
         self._dedupe = route.dedupe.key if route.dedupe else None
         self._steps = steps
-        self._branches = branches
-        self._only = branches[0] if branches[0].when is None else None
+        self._choices = choices
+        self._only = choices[0] if choices[0].when is None else None
         self._source_place, self._to_place = str(route.place_of("from")), str(route.place_of("to"))
 
-    async def run(
-        self, envelope: Envelope, through: Through = send, *, ignore_expiry: bool = False
-    ) -> Outcome:
+    async def plan(self, envelope: Envelope) -> Plan | Outcome:
         """Raises only CancelledError."""
-        stage, place, branch = _DECODE, self._source_place, None
+        stage, place, choice = _DECODE, self._source_place, None
         try:
             scope = self._open(envelope)
             key = no_key = None
@@ -74,41 +93,27 @@ class Pipeline:
                 for run, waits, stage, place in steps:  # noqa: B007 (read when a step raises)
                     if not (await run(scope) if waits else run(scope)):
                         return FILTERED
-                if branch is not None:
+                if choice is not None:
                     break
                 stage, place = _FILTER, self._to_place
-                branch = self._only or self._choose(scope)
-                steps = branch.steps
+                choice = self._only or self._choose(scope)
+                steps = choice.steps
             if no_key:
                 raise Failed(no_key)
 
-            stage, place, target = _TRANSFORM, branch.place, branch.target
-            degraded = scope["degraded"] = DEGRADED in scope
-            prepared = target.prepare(scope, key)
-            # The parsed body is many times the size of its bytes, and a call may wait long for its turn.
-            del scope
-            stage = _DELIVER
-            clock = None if ignore_expiry else self.clock
-            outcome = await through(
-                TargetCall(
-                    envelope,
-                    prepared,
-                    branch.index,
-                    branch.destination,
-                    key,
-                    target.verify_after,
-                    clock,
-                    degraded,
-                )
-            )
+            stage, place = _TRANSFORM, choice.place
+            scope["degraded"] = DEGRADED in scope
+            return Plan(choice.branch, self._labels, scope, key)
         except LookupHeld as error:
             return held(error.delay)
         except (Exception, SystemExit) as error:
             failure = as_failure(error, stage)
-            outcome = failed(failure if failure.place else structs.replace(failure, place=place))
-        if outcome.failure is None or branch is None:
-            return outcome
-        return addressed(outcome, branch.destination)
+            destination = failure.destination or (choice.branch.destination if choice else "")
+            return failed(structs.replace(failure, place=failure.place or place, destination=destination))
+
+    def unpacked(self, envelope: Envelope) -> bytes:
+        """The body without its compression, of a message that has been planned."""
+        return self._unpack(envelope.body, read_properties(envelope.raw_properties))
 
     def identify(self, envelope: Envelope) -> None:
         """Fill the ids and the expiry of a message that gets no try. It never fails, and runs no step."""
@@ -118,8 +123,16 @@ class Pipeline:
     def ordering_key(self, envelope: Envelope) -> str:
         """Read from the original message, whose ids it also fills. Raises Failed."""
         assert self.route.ordering
+        key = self.route.ordering.key
         try:
-            return read_key(self.route.ordering.key, self._open(envelope), "ordering")
+            try:
+                scope = self._open(envelope, "body" in key.names or self._identity.reads_body)
+            except Failed:
+                if key.names & {"body", "ids"}:
+                    raise
+                # It has its place among its key's messages, and fails when its turn comes.
+                scope = self._open(envelope, False)
+            return read_key(key, scope, "ordering")
         except Exception as error:
             raise Failed(as_failure(error, _DECODE)) from None
 
@@ -137,12 +150,12 @@ class Pipeline:
             self._identity.fill(scope)
         return scope
 
-    def _choose(self, scope: Scope) -> Branch:
-        for branch in self._branches:
-            if branch.when is None or branch.when(scope):
-                return branch
+    def _choose(self, scope: Scope) -> Choice:
+        for choice in self._choices:
+            if choice.when is None or choice.when(scope):
+                return choice
         raise Failed(Failure(Category.VALIDATION, Stage.VALIDATE, "no_branch", "no branch's `when` matches"))
 
 
 # Reading an enum's member costs as much as a small step.
-_DECODE, _FILTER, _TRANSFORM, _DELIVER = Stage.DECODE, Stage.FILTER, Stage.TRANSFORM, Stage.DELIVER
+_DECODE, _FILTER, _TRANSFORM = Stage.DECODE, Stage.FILTER, Stage.TRANSFORM

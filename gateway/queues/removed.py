@@ -9,9 +9,9 @@ from gateway.amqp import Broker, Delivery
 from gateway.engine.context import Context
 from gateway.model.envelope import Envelope, NotAnEnvelope, unpack
 from gateway.model.orphans import orphaned, unreadable
-from gateway.queues.settle import park_fetched
+from gateway.queues.rabbitmq.settle import park_fetched
 from gateway.store import ParkingWriter
-from gateway.store.ordered import OrderedQueue
+from gateway.store.ordered import OrderedTable
 from gateway.store.routes import known_routes
 from gateway.store.workers import live_workers
 from gateway.util.tasks import wait_for_event
@@ -55,7 +55,7 @@ async def park_leftovers(broker: Broker, parking: ParkingWriter, route: str) -> 
     for queue, load in queues.items():
         if load and load.ready:
             count += await park_queue(broker, parking, queue, read)
-    ordered = OrderedQueue(parking.database, parking, route, hold=False)
+    ordered = OrderedTable(parking.database, parking, route, hold=False)
     while moved := await ordered.park_all(
         lambda envelope: orphaned(envelope, time.time()), _GROUP, _GROUP_BYTES
     ):

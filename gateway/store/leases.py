@@ -36,10 +36,9 @@ class Lease:
         self.epoch: int | None = None  # rises with each change of hands
         self._until = 0.0
 
-    @property
-    def held(self) -> bool:
-        """As far as this process can tell without asking."""
-        return time.monotonic() < self._until
+    def held(self, seconds: float = 0.0) -> bool:
+        """For that much longer, as far as this process can tell without asking."""
+        return time.monotonic() + seconds < self._until
 
     async def acquire(self) -> bool:
         """Take the lease if it is free, or renew it. Call it about three times in each `ttl`."""

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.model.envelope import Envelope, new_id, pack_context, unpack_context
-from gateway.store.database import Connection, Database
+from gateway.model.retry import SUSPECT_AFTER
+from gateway.store.claim_rows import hash_key
+from gateway.store.database import TIMEOUT, Connection, Database
 from gateway.store.leases import Lease
 from gateway.store.parking import ParkingWriter
 from gateway.store.rows import id_column
 
-CLAIM_SECONDS = 10.0
-# After this many lapses a message is claimed on its own, to see whether it is what kills workers.
-SUSPECT_LAPSES = 2
 _FINGERPRINT = 16
 
 
@@ -26,6 +25,7 @@ class Arrival:
     key: str
     label: str
     envelope: Envelope
+    once: bytes | None = None  # a fingerprint: it is left out if one with the same has been added
 
 
 @dataclass(slots=True, eq=False)
@@ -37,8 +37,8 @@ class Turn:
     position: int
     lapses: int
     envelope: Envelope
-    # How it is given back: ended, or else due again at envelope.due_at. A failure in the envelope parks it.
-    ended: bool = False
+    # How it is given back: due again after this long, or else ended. A failure in the envelope parks it.
+    wait: float | None = None
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,24 @@ class Fill:
     suspects: int = 0  # keys that are due, and whose first message may be what kills workers
 
 
-_NOTE_GROUP = """
-INSERT INTO {schema}.ordered_intake AS i VALUES ($1, $2, $3)
-ON CONFLICT (route) DO UPDATE SET last_group = $2, fingerprints = $3 WHERE i.last_group <> $2 RETURNING true
+_LAST_TAKEN = """
+SELECT fingerprints, unacknowledged_group = last_group FROM {schema}.ordered_intake WHERE route = $1
 """
+
+_NOTE_GROUP = """
+INSERT INTO {schema}.ordered_intake AS i VALUES ($1, $2, $3, CASE WHEN $4 THEN $2::uuid END)
+ON CONFLICT (route) DO UPDATE
+SET last_group = $2, fingerprints = $3, unacknowledged_group = excluded.unacknowledged_group
+WHERE i.last_group <> $2 RETURNING true
+"""
+
+# Kept as a delivered key, for as long as a copy may wait in the source queue.
+_FIRST_SIGHT = """
+INSERT INTO {schema}.dedupe_claims
+SELECT key, 0, -1, now() + interval '7 days', now() + interval '7 days'
+FROM unnest($1::uuid[]) key ON CONFLICT DO NOTHING RETURNING key
+"""
+
 _ADD = """
 WITH added AS (
     INSERT INTO {schema}.ordered_messages
@@ -118,7 +132,7 @@ UPDATE {schema}.ordered_keys SET due_at = now() + $3 * interval '1 second'
 WHERE key IN (
     SELECT key FROM {schema}.ordered_keys WHERE key = ANY ($1::uuid[]) AND claim = ANY ($2::uuid[])
     ORDER BY key FOR UPDATE
-)
+) RETURNING key, claim
 """
 _RELEASE = """
 WITH free AS (
@@ -144,7 +158,7 @@ def key_digest(route: str, key: str) -> str:
     return hashlib.sha256(f"{route}\0{key}".encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
 
-class OrderedQueue:
+class OrderedTable:
     def __init__(self, database: Database, parking: ParkingWriter, route: str, *, hold: bool) -> None:
         """`hold`: whether a parked message holds its key."""
         self._database = database
@@ -152,20 +166,41 @@ class OrderedQueue:
         self._route = route
         self._hold = hold
 
-    async def last_taken(self) -> list[bytes]:
-        sql = "SELECT fingerprints FROM {schema}.ordered_intake WHERE route = $1"
-        joined = await self._database.fetchval(sql, self._route) or b""
-        return [joined[at : at + _FINGERPRINT] for at in range(0, len(joined), _FINGERPRINT)]
+    async def last_taken(self) -> tuple[list[bytes], bool]:
+        """The fingerprints of the latest messages, and whether the last one was surely not acknowledged."""
+        joined, comes_again = await self._database.fetchrow(_LAST_TAKEN, self._route) or (b"", False)
+        return [joined[at : at + _FINGERPRINT] for at in range(0, len(joined), _FINGERPRINT)], bool(
+            comes_again
+        )
+
+    async def acknowledging_last(self, lease: Lease) -> None:
+        sql = "UPDATE {schema}.ordered_intake SET unacknowledged_group = NULL WHERE route = $1"
+        async with self._database.transaction() as connection:
+            await lease.check(connection)
+            await connection.execute(self._database.sql(sql), self._route)
+
+    async def _without_copies(self, connection: Connection, arrivals: Sequence[Arrival]) -> Sequence[Arrival]:
+        keys = [arrival.once and hash_key(self._route, "row", arrival.once.hex()) for arrival in arrivals]
+        if not any(keys):
+            return arrivals
+        rows = await connection.fetch(self._database.sql(_FIRST_SIGHT), list(filter(None, keys)))
+        new = dict.fromkeys((row[0].hex for row in rows), True)
+        return [
+            arrival for arrival, key in zip(arrivals, keys, strict=True) if not key or new.pop(key, False)
+        ]
 
     async def add(
-        self, lease: Lease, group: str, arrivals: Sequence[Arrival], last_taken: list[bytes]
+        self, lease: Lease, group: str, arrivals: Sequence[Arrival], last_taken: list[bytes], keeps_last: bool
     ) -> None:
         """After a commit that is in doubt, call it again with the same `group`: nothing is added twice."""
-        envelopes = [arrival.envelope for arrival in arrivals]
         sql = self._database.sql
         async with self._database.transaction() as connection:
             await lease.check(connection)
-            if await connection.fetchval(sql(_NOTE_GROUP), self._route, group, b"".join(last_taken)):
+            if await connection.fetchval(
+                sql(_NOTE_GROUP), self._route, group, b"".join(last_taken), keeps_last
+            ):
+                arrivals = await self._without_copies(connection, arrivals)
+                envelopes = [arrival.envelope for arrival in arrivals]
                 await connection.execute(
                     sql(_ADD),
                     self._route,
@@ -181,18 +216,18 @@ class OrderedQueue:
                 )
 
     async def exchange(
-        self, finished: Sequence[Turn], most: int, most_bytes: int, now: float, *, suspects: bool = False
+        self, finished: Sequence[Turn], most: int, most_bytes: int, seconds: float, *, suspects: bool = False
     ) -> list[Turn]:
         """Give keys back and claim others, in one commit. The longest due go first, so keys take turns."""
         claim = new_id()
         rows = []
         async with self._database.transaction() as connection:
             if finished:
-                await self._give_back(connection, finished, now)
+                await self._give_back(connection, finished)
             if most > 0:
                 rows = await connection.fetch(
                     self._database.sql(_CLAIM),
-                    *(self._route, claim, most, most_bytes, CLAIM_SECONDS, SUSPECT_LAPSES, suspects),
+                    *(self._route, claim, most, most_bytes, seconds, SUSPECT_AFTER, suspects),
                 )
                 # A key that was filled after this statement's snapshot shows no message yet.
                 if early := [row["key"] for row in rows if row["position"] is None]:
@@ -206,12 +241,12 @@ class OrderedQueue:
             if position is not None
         ]
 
-    async def _give_back(self, connection: Connection, turns: Sequence[Turn], now: float) -> None:
+    async def _give_back(self, connection: Connection, turns: Sequence[Turn]) -> None:
         sql = self._database.sql
         claims = dict(await connection.fetch(sql(_LOCK), [turn.key for turn in turns]))
-        # A claim that has lapsed and been taken over is no longer ours to give back.
+        # A claim that has expired and been taken over is no longer ours to give back.
         turns = [turn for turn in turns if (claim := claims.get(turn.key)) and claim.hex == turn.claim]
-        if ended := [turn for turn in turns if turn.ended]:
+        if ended := [turn for turn in turns if turn.wait is None]:
             holders: dict[str, str] = {}
             if failed := [turn.envelope for turn in ended if turn.envelope.failure is not None]:
                 parked_ids = await self._parking.park_on(connection, failed)
@@ -223,18 +258,19 @@ class OrderedQueue:
                 [turn.position for turn in ended],
                 [holders.get(turn.envelope.id) for turn in ended],
             )
-        if deferred := [turn for turn in turns if not turn.ended]:
+        if deferred := [turn for turn in turns if turn.wait is not None]:
             await connection.execute(
                 sql(_DEFER),
                 [turn.key for turn in deferred],
                 [turn.position for turn in deferred],
                 [pack_context(turn.envelope) for turn in deferred],
-                [max(turn.envelope.due_at - now, 0.0) for turn in deferred],
+                [turn.wait for turn in deferred],
             )
 
-    async def renew(self, turns: Sequence[Turn]) -> None:
+    async def renew(self, turns: Sequence[Turn], seconds: float) -> set[tuple[Any, str]]:
+        """Gives the key and the claim of each that is still ours."""
         keys, claims = [turn.key for turn in turns], list({turn.claim for turn in turns})
-        await self._database.execute(_RENEW, keys, claims, CLAIM_SECONDS)
+        return {(key, claim.hex) for key, claim in await self._database.fetch(_RENEW, keys, claims, seconds)}
 
     async def release_held(self) -> None:
         """Free the keys whose parked message has been replayed or discarded."""
@@ -248,9 +284,9 @@ class OrderedQueue:
             "WHERE route = $1 AND ((claim IS NULL AND due_at > now()) OR lapses > 0)",
             self._route,
         )
-        turns = await self.exchange([], most, most_bytes, 0.0)
+        turns = await self.exchange([], most, most_bytes, TIMEOUT)
         for turn in turns:
-            turn.envelope, turn.ended = condemn(turn.envelope), True
+            turn.envelope = condemn(turn.envelope)
         await self.exchange(turns, 0, 0, 0.0)
         return len(turns)
 
@@ -259,7 +295,7 @@ class OrderedQueue:
 
 
 async def fill_by_route(database: Database, route: str | None = None) -> dict[str, Fill]:
-    return {row[0]: Fill(*row[1:]) for row in await database.fetch(_FILL, route, SUSPECT_LAPSES)}
+    return {row[0]: Fill(*row[1:]) for row in await database.fetch(_FILL, route, SUSPECT_AFTER)}
 
 
 async def held_keys(database: Database, route: str, limit: int = 20) -> list[dict[str, Any]]:

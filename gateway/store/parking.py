@@ -1,8 +1,9 @@
 """Writes failed messages to the store, each once.
 
 This is a hot path: it neither parses nor masks a body. Copies of one envelope are known by its
-id. A message that was parked but not acknowledged comes again as a new envelope; it is known by
-its fingerprint together with another count of deliveries, so two identical messages stay two.
+id. A message that was parked but not acknowledged comes again as a new envelope. If it has an id of its own,
+it is known by its fingerprint together with another count of deliveries. Without one it could as well be
+an identical message, so both are kept.
 """
 
 import asyncio
@@ -31,20 +32,20 @@ SELECT given, p.id FROM unnest($1::text[]) given, LATERAL (
 ) p
 """
 # Two ranges rather than <>, so that a flood of identical messages is not read for each of them.
-# Without an id of its own, a copy of a settled message may as well be a new one, and must be seen.
+# What looks like a copy of a closed message may have been sent again on purpose, and must be seen.
 _TWINS = """
 SELECT wanted.fingerprint, twin.seq, twin.id
-FROM unnest($1::bytea[], $2::int[], $3::bool[]) AS wanted(fingerprint, copies, has_id), LATERAL (
+FROM unnest($1::bytea[], $2::int[]) AS wanted(fingerprint, copies), LATERAL (
     SELECT seq, id FROM (
-        SELECT seq, id, state FROM {schema}.parked WHERE fingerprint = wanted.fingerprint AND deliveries > $4
+        SELECT seq, id, state FROM {schema}.parked WHERE fingerprint = wanted.fingerprint AND deliveries > $3
         UNION ALL
         SELECT seq, id, state FROM {schema}.parked
-        WHERE $4 > 0 AND fingerprint = wanted.fingerprint AND deliveries < $4
+        WHERE $3 > 0 AND fingerprint = wanted.fingerprint AND deliveries < $3
     ) p
     WHERE seq + 0 > {schema}.time_seq(date_part('epoch', now()) - 86400)
-        AND (wanted.has_id OR state IN ('parked', 'replaying'))
+        AND state IN ('parked', 'replaying')
         AND NOT EXISTS (
-            SELECT FROM {schema}.parked_copies c WHERE c.seq = p.seq AND c.deliveries = $4 OFFSET 0
+            SELECT FROM {schema}.parked_copies c WHERE c.seq = p.seq AND c.deliveries = $3 OFFSET 0
         )
     LIMIT wanted.copies
 ) twin
@@ -103,10 +104,10 @@ class ParkingWriter:
     async def _merge(
         self, connection: Connection, group: list[tuple[Envelope, bytes]], deliveries: int
     ) -> dict[str, str]:
+        group = [(envelope, fingerprint) for envelope, fingerprint in group if not envelope.id_generated]
         copies = Counter(fingerprint for _, fingerprint in group)
-        has_id = {fingerprint: not envelope.id_generated for envelope, fingerprint in group}
         found = await connection.fetch(
-            self.database.sql(_TWINS), list(copies), list(copies.values()), list(has_id.values()), deliveries
+            self.database.sql(_TWINS), list(copies), list(copies.values()), deliveries
         )
         if not found:
             return {}

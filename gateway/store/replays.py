@@ -25,7 +25,7 @@ class Item(NamedTuple):
 
 
 @dataclass(slots=True)
-class Verdict:
+class Settlement:
     """`waiting` puts the message back as it was, to be tried after `delay`."""
 
     seq: int
@@ -93,13 +93,14 @@ RETURNING i.state
 """
 
 
-async def open_jobs(database: Database, routes: list[str]) -> list[int]:
+async def open_jobs(database: Database, routes: list[str]) -> dict[int, list[str]]:
+    """Each with its routes."""
     rows = await database.fetch(
-        "SELECT id FROM {schema}.replay_jobs WHERE finished_at IS NULL AND state <> 'preparing' "
+        "SELECT id, routes FROM {schema}.replay_jobs WHERE finished_at IS NULL AND state <> 'preparing' "
         "AND (routes && $1::text[] OR state <> 'running') ORDER BY id",
         routes,
     )
-    return [row[0] for row in rows]
+    return {row[0]: row[1] for row in rows}
 
 
 class _Ended(Exception):
@@ -127,7 +128,7 @@ class JobStore:
         return await connection.fetchrow(self.database.sql(_JOB), self.id)
 
     async def claim(self, items: list[Item]) -> list[Row | None]:
-        """None for one that has changed, or that another job has in hand, or if this job has ended."""
+        """None for one that has changed, or that another job has in flight, or if this job has ended."""
         try:
             return await self._claim(items)
         except _Ended:
@@ -154,36 +155,36 @@ class JobStore:
         rows = {row["seq"]: row for row in claimed}
         return [rows.get(item.seq) for item in items]
 
-    async def settle(self, verdicts: list[Verdict]) -> None:
+    async def settle(self, settlements: list[Settlement]) -> None:
         sql = self.database.sql
         async with self.database.transaction() as connection:
             actor = (await self._begin(connection))["actor"]
             causes, values = [], []
             notes = {
                 (state, text): note("replay", actor, f"job {self.id}: {text}") if text else "[]"
-                for state, text in {(verdict.state, verdict.text) for verdict in verdicts}
+                for state, text in {(settlement.state, settlement.text) for settlement in settlements}
             }
-            for verdict in verdicts:
-                envelope, cause = verdict.envelope, None
-                if verdict.state == "failed" and envelope and envelope.failure:
+            for settlement in settlements:
+                envelope, cause = settlement.envelope, None
+                if settlement.state == "failed" and envelope and envelope.failure:
                     causes.append(cause := cause_of(envelope.route, envelope.failure))
                 ids = (envelope.message_id, envelope.business_id, envelope.correlation_id) if envelope else ()
                 values.append(
                     (
-                        verdict.seq,
-                        verdict.state,
+                        settlement.seq,
+                        settlement.state,
                         cause and cause.id,
-                        verdict.delay,
-                        verdict.lapsed,
+                        settlement.delay,
+                        settlement.lapsed,
                         *(pack_row(envelope) if envelope else (None, None)),
-                        notes[verdict.state, verdict.text],
+                        notes[settlement.state, settlement.text],
                         *map(id_column, ids or (None, None, None)),
                     )
                 )
             await save_causes(self.database, connection, causes)
             await connection.execute(
                 sql("SELECT FROM {schema}.parked WHERE seq = ANY($1::bigint[]) ORDER BY seq FOR UPDATE"),
-                [verdict.seq for verdict in verdicts],
+                [settlement.seq for settlement in settlements],
             )
             settled = await connection.fetch(sql(_SETTLE), self.id, *zip(*values, strict=True))
             counts = Counter(row[0] for row in settled)
@@ -196,6 +197,11 @@ class JobStore:
                 *(counts[state] for state in ("resolved", "failed", "skipped")),
             )
 
+    async def waits(self, why: str | None) -> None:
+        await self.database.execute(
+            "UPDATE {schema}.replay_jobs SET why = $2 WHERE id = $1 AND state = 'running'", self.id, why
+        )
+
     async def stop(self, why: str) -> None:
         await self.database.execute(
             "UPDATE {schema}.replay_jobs SET state = 'stopped', why = $2 WHERE id = $1 AND state = 'running'",
@@ -204,7 +210,7 @@ class JobStore:
         )
 
     async def finish_if_over(self) -> bool:
-        """Call it with no message in hand."""
+        """Call it with no message in flight."""
         async with self.database.transaction() as connection:
             await self._begin(connection)
             return bool(
@@ -212,6 +218,7 @@ class JobStore:
                     self.database.sql(
                         """
                         UPDATE {schema}.replay_jobs SET finished_at = coalesce(finished_at, now()),
+                            why = CASE WHEN state <> 'running' THEN why END,
                             state = CASE WHEN state = 'running' THEN 'done' ELSE state END
                         WHERE id = $1 AND (state <> 'running' OR resolved + failed + skipped >= total)
                         RETURNING true

@@ -27,6 +27,7 @@ class Selection:
     routes: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     but_category: str | None = None
+    but_code: str | None = None
     codes: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     business_id: str | None = None
@@ -72,8 +73,8 @@ class _Query:
             for column, values in {**lists, "cause": s.groups}.items()
             if values
         ]
-        if s.but_category:
-            tests.append(f"category <> {self.bind(s.but_category, 'text')}")
+        but = {"category": s.but_category, "code": s.but_code}
+        tests += [f"{column} <> {self.bind(value, 'text')}" for column, value in but.items() if value]
         return f"{{schema}}.parked_counts WHERE {' AND '.join(tests) or 'true'}"
 
     def span(self, key: str = "seq") -> str:

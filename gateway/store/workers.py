@@ -24,12 +24,12 @@ class Fleet(NamedTuple):
 
 async def beat(database: Database, report: WorkerReport, *, new: bool, stopped: bool = False) -> Fleet | None:
     """Gives None, and writes nothing, if the worker is not `new` and its row has been retired."""
+    changes = "seen_at = clock_timestamp(), stopped = $2, routes = $3, report = $4, recording = $5"
     statement = (
-        "INSERT INTO {schema}.workers (id, stopped, routes, report) VALUES ($1, $2, $3, $4) ON CONFLICT (id) "
-        "DO UPDATE SET seen_at = clock_timestamp(), stopped = $2, routes = $3, report = $4 RETURNING true"
+        "INSERT INTO {schema}.workers (id, stopped, routes, report, recording) VALUES ($1, $2, $3, $4, $5) "
+        f"ON CONFLICT (id) DO UPDATE SET {changes} RETURNING true"
         if new
-        else "UPDATE {schema}.workers SET seen_at = clock_timestamp(), stopped = $2, routes = $3, "
-        "report = $4 WHERE id = $1 RETURNING true"
+        else f"UPDATE {{schema}}.workers SET {changes} WHERE id = $1 RETURNING true"
     )
     row = await database.fetchrow(
         f"""
@@ -42,6 +42,7 @@ async def beat(database: Database, report: WorkerReport, *, new: bool, stopped: 
         stopped,
         list(report.condition.routes),
         msgspec.json.encode(report),
+        [route.recording for route in report.condition.routes.values()],
         timeout=2 if stopped else 5,
     )
     if row is None:

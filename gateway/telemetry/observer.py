@@ -12,7 +12,7 @@ from gateway.model.counts import DURATION_BOUNDS, Due, Example, RouteCounts, Str
 from gateway.model.envelope import Envelope, new_id
 from gateway.model.failures import TARGET_FAULTS, Category, Failure, Stage
 from gateway.model.jsontext import showable
-from gateway.model.outcome import Outcome, Result, Through
+from gateway.model.outcome import Outcome, Result
 from gateway.model.properties import NO_PROPERTIES, read_properties, seconds
 from gateway.model.publishing import BROKER_AWAY
 from gateway.telemetry import logs
@@ -51,11 +51,7 @@ class RouteObserver:
         self._name = route.name
         self._source, self._operation = route.source or route.from_.queue, route.operation
         self._destination = route.destination or route.destination_of(route.to[0])
-        self._spans = self._tracing.for_route(route) if self._tracing else None
-
-    def traced(self, inner: Through) -> Through:
-        """Put a client span around the call to the target. Without tracing this is `inner` itself."""
-        return self._spans.around(inner) if self._spans else inner
+        self.spans = self._tracing.for_route(route) if self._tracing else None
 
     def received(self, envelope: Envelope) -> None:
         """It has come from the source queue."""
@@ -69,7 +65,7 @@ class RouteObserver:
                 self._due_entry(envelope).count -= 1
         if not envelope.traceparent and (found := TRACEPARENT.search(envelope.raw_properties)):
             envelope.traceparent = traceparent_of(found)
-        return perf_counter(), replay, self._spans.begin(envelope, replay) if self._spans else None
+        return perf_counter(), replay, self.spans.begin(envelope, replay) if self.spans else None
 
     def end(self, token: Token, envelope: Envelope, outcome: Outcome) -> None:
         """Call it before the attempt is charged to the envelope."""
@@ -77,8 +73,8 @@ class RouteObserver:
         ended = perf_counter()
         took = ended - began
         result, failure = outcome.result, outcome.failure
-        if span is not None and self._spans:
-            self._spans.end(span, envelope, outcome)
+        if span is not None and self.spans:
+            self.spans.end(span, envelope, outcome)
         if result is not _HELD:
             self._seconds += took
             self._took[bisect_left(DURATION_BOUNDS, took)] += 1
@@ -134,8 +130,8 @@ class RouteObserver:
         if failure := envelope.failure:
             self._others["parked:" + failure.category] += 1
             self._parked[failure.category] = _seen(time.time(), envelope, failure, envelope.attempts)
-        if self._spans:
-            self._spans.parked(envelope)
+        if self.spans:
+            self.spans.parked(envelope)
 
     def _note_failure(self, envelope: Envelope, failure: Failure, replay: bool) -> None:
         if not envelope.traceparent:

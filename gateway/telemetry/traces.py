@@ -5,6 +5,7 @@ queues and the store, and on to the target, so the next span is its child wherev
 """
 
 import re
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
@@ -18,7 +19,7 @@ from gateway.clients.tracecontext import producers_tracestate
 from gateway.model.envelope import Envelope
 from gateway.model.failures import Failure
 from gateway.model.jsontext import showable
-from gateway.model.outcome import Call, Outcome, Result, Through
+from gateway.model.outcome import Outcome, Result
 from gateway.telemetry import otlp
 
 if TYPE_CHECKING:
@@ -52,12 +53,7 @@ class RouteSpans:
         self._route = {"gateway.route": route.name}
         self._queue = queue = route.from_.queue
         self._processing = {**self._route, **_messaging("process", queue)}
-        self._calls: dict[str, _Description] = {}
-        for branch in route.to:
-            destination, described = route.destination_of(branch), _describe_call(branch)
-            if self._calls.setdefault(destination, described) != described:
-                # A call names only its destination, and here that leaves the branch open.
-                self._calls[destination] = _any_call(destination)
+        self._calls = [(route.destination_of(branch), _describe_call(branch)) for branch in route.to]
 
     def begin(self, envelope: Envelope, replay: bool) -> Span | None:
         name = f"process {self._queue}"
@@ -79,31 +75,26 @@ class RouteSpans:
             span.set_attributes({"gateway.parked.id": envelope.id, "gateway.reason": envelope.reason or ""})
             _finish(span, envelope.failure)
 
-    def around(self, inner: Through) -> Through:
-        async def traced(call: Call) -> Outcome:
-            envelope = call.envelope
-            parent = envelope.traceparent
-            name, kind, attributes = self._calls.get(call.destination) or _any_call(call.destination)
-            span = self._start(envelope, name, kind, {**attributes, "gateway.destination": call.destination})
-            failure = None
-            try:
-                if span is None:
-                    return await inner(call)
-                # As the current span it is the parent of what a Python target traces by itself.
-                with trace.use_span(span, record_exception=False, set_status_on_exception=False):
-                    outcome = await inner(call)
-                failure = outcome.failure
-                if failure is None and outcome.result is not Result.DELIVERED:
-                    span = None  # a duplicate, or held back: no call was made, so none is shown
-                else:
-                    span.set_attributes(_describe_answer(outcome, attributes))
-                return outcome
-            finally:
-                envelope.traceparent = parent
-                if span is not None:
-                    _finish(span, failure)
-
-        return traced
+    async def call(self, envelope: Envelope, branch: int, send: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        parent, failure = envelope.traceparent, None
+        destination, (name, kind, attributes) = self._calls[branch]
+        span = self._start(envelope, name, kind, {**attributes, "gateway.destination": destination})
+        try:
+            if span is None:
+                return await send()
+            # As the current span it is the parent of what a Python target traces by itself.
+            with trace.use_span(span, record_exception=False, set_status_on_exception=False):
+                outcome = await send()
+            failure = outcome.failure
+            if failure is None and outcome.result is not Result.DELIVERED:
+                span = None  # held back: no call was made, so none is shown
+            else:
+                span.set_attributes(_describe_answer(outcome, attributes))
+            return outcome
+        finally:
+            envelope.traceparent = parent
+            if span is not None:
+                _finish(span, failure)
 
     def _start(
         self, envelope: Envelope, name: str, kind: SpanKind, attributes: dict[str, Any]
@@ -179,10 +170,6 @@ def _describe_answer(outcome: Outcome, call: dict[str, Any]) -> dict[str, Any]:
     if failure and "db.system.name" in call and _SQLSTATE.fullmatch(failure.code):
         return {"db.response.status_code": failure.code}
     return {}
-
-
-def _any_call(destination: str) -> _Description:
-    return f"deliver {destination}", SpanKind.CLIENT, {}
 
 
 def _identify(span: Span, envelope: Envelope) -> None:

@@ -10,7 +10,8 @@ from gateway.web.backend import Backend
 
 def health_routes(backend: Backend, metrics: Metrics) -> dict[str, Callable[[], Response]]:
     def livez() -> Response:
-        return JSONResponse({"live": True})
+        live = not any(route.stuck for each in backend.conditions() for route in each.routes.values())
+        return JSONResponse({"live": live}, 200 if live else 503)
 
     def readyz() -> Response:
         conditions = backend.conditions()

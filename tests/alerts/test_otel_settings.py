@@ -165,13 +165,11 @@ async def test_grpc_gets_the_last_metrics_and_spans_at_a_stop(otel, grpc_collect
     telemetry = Telemetry("w")
     observer = telemetry.observer(load_project(offline_project.path).routes["orders"])
 
-    async def refuse(call):
+    async def refuse():
         return failed(Failure(Category.REJECTED, Stage.DELIVER, "23505", "no"))
 
-    for destination in "AB":
-        await observer.traced(refuse)(
-            SimpleNamespace(envelope=Envelope("orders", 1.0), destination=destination)
-        )
+    for branch in range(2):
+        await observer.spans.call(Envelope("orders", 1.0), branch, refuse)
     telemetry.close()
     Metrics(lambda: reports(4)).close()
 

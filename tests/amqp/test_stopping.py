@@ -7,8 +7,8 @@ import pytest
 
 from gateway.amqp import Broker
 from gateway.model.properties import NO_PROPERTIES
-from gateway.queues import consumer as intake_module
-from gateway.queues.consumer import Capacity, Consumer
+from gateway.queues.rabbitmq import consumer as consumer_module
+from gateway.queues.rabbitmq.consumer import Capacity, Consumer
 from tests.support import eventually
 
 
@@ -78,22 +78,24 @@ async def test_a_strict_window_changes_only_when_it_is_full(broker, rabbit):
 
 
 async def test_reading_goes_on_once_the_messages_of_a_lost_channel_are_let_go(broker, rabbit, monkeypatch):
-    monkeypatch.setattr(intake_module, "_OVERFLOW", 20)
-    monkeypatch.setattr(intake_module, "_HARD_LIMIT", 30)
+    monkeypatch.setattr(consumer_module, "_OVERFLOW", 20)
+    monkeypatch.setattr(consumer_module, "_HARD_LIMIT", 30)
     rabbit.publish_many(rabbit.declare("in"), [b"x" * 10] * 3)
     held = []
 
     async def declared():
         pass
 
-    intake = Consumer(broker, "in", declared, lambda _, d: held.append(d), Capacity(8, fixed_window=8), set())
-    intake.want(True)
-    running = asyncio.create_task(intake.run())
+    consumer = Consumer(
+        broker, "in", declared, lambda _, d: held.append(d), Capacity(8, fixed_window=8), set()
+    )
+    consumer.want(True)
+    running = asyncio.create_task(consumer.run())
     await eventually(lambda: len(held) == 3)
-    await intake.close()
+    await consumer.close()
     await eventually(lambda: len(held) >= 4)  # the first redelivery is over the limit, and stops the reading
     for delivery in held[3::-1]:
-        intake.release(delivery)
+        consumer.release(delivery)
     await eventually(lambda: len(held) == 6)
-    intake.end()
+    consumer.end()
     await running

@@ -2,16 +2,15 @@
 
 from datetime import datetime, time
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.engine.breaker import Admission, Breaker
-from gateway.engine.pace import Pace
+from gateway.engine.middleware.pace import Pace
 from gateway.engine.stops import MassFailure, in_maintenance
 from gateway.model.failures import TARGET_FAULTS, Category, Failure, Stage
-from gateway.queues import prefetch as window
-from gateway.queues.ordered.overlap import overlap
+from gateway.queues.ordered.redelivery import already_stored
+from gateway.queues.rabbitmq import prefetch as window
 from gateway.queues.replay.brake import ReplayBrake
 
 
@@ -126,15 +125,15 @@ def test_a_mass_failure_is_judged_on_recent_messages_only():
     assert [bool(watch.ended(True)) for _ in range(6)] == [False] * 4 + [True, False]
 
 
-@given(st.integers(0, 20), st.integers(0, 20), st.integers(0, 20))
-def test_overlap_finds_what_was_stored_but_not_acknowledged(acked, stored, unstored):
+@given(st.integers(0, 20), st.integers(1, 20), st.integers(0, 20))
+def test_distinct_messages_that_were_stored_but_not_acknowledged_are_all_found(acked, stored, unstored):
     prints = [bytes([n]) for n in range(acked + stored + unstored)]
-    assert overlap(prints[: acked + stored], prints[acked:]) == (stored if stored > 1 else 0)
+    assert already_stored(prints[: acked + stored], prints[acked:]) == stored
 
 
-@pytest.mark.parametrize(("stored", "new"), [("xxxxx", "xxxxx"), ("abx", "xcd"), ("nfnfnf", "nfnf")])
-def test_a_new_message_is_not_taken_for_a_copy_of_its_twin(stored, new):
-    assert overlap(stored, new) == 0
+@given(st.text("ab", max_size=6), st.text("ab", min_size=1, max_size=6), st.text("ab", max_size=6))
+def test_a_new_message_is_never_taken_for_a_copy_of_its_twin(acked, stored, unstored):
+    assert 1 <= already_stored(acked + stored, stored + unstored) <= len(stored)
 
 
 def test_a_replay_stops_at_a_failed_canary_or_when_most_fail():

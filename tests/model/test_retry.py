@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.amqp.delays import DUE_WITHIN, choose_tier, tiers_for
+from gateway.engine.policy import Park, Retry, after_failure
 from gateway.model.failures import TRANSIENT, Category, Failure, Stage
-from gateway.model.retry import MAX_RETRY_AFTER, Park, Retry, backoff, decide, parse_retry_after
+from gateway.model.retry import MAX_RETRY_AFTER, backoff, parse_retry_after
 
 DEFAULT = SimpleNamespace(max_attempts=4, initial_delay=10, multiplier=3, max_delay=900, jitter=0.25)
 policies = st.builds(
@@ -27,7 +28,7 @@ def failure(category=Category.UNAVAILABLE, retry_after=None):
 
 
 def test_the_default_schedule():
-    assert [decide(DEFAULT, failure(), n, 0) for n in (1, 2, 3, 4)] == [
+    assert [after_failure(DEFAULT, failure(), n, 0) for n in (1, 2, 3, 4)] == [
         Retry(10),
         Retry(30),
         Retry(90),
@@ -45,7 +46,7 @@ def test_the_default_schedule():
 def test_a_delay_is_never_shortened_and_only_transient_failures_get_one(
     policy, category, attempts, chance, floor
 ):
-    action = decide(policy, failure(category, floor), attempts, chance)
+    action = after_failure(policy, failure(category, floor), attempts, chance)
     if category not in TRANSIENT:
         assert action == Park("permanent")
     elif attempts >= policy.max_attempts:
@@ -72,7 +73,7 @@ def test_retry_after(text, seconds):
 
 @given(policies, st.integers(1, 999), st.floats(0, 1))
 def test_a_policys_delay_takes_one_hop_and_is_a_little_longer_at_most(policy, attempts, chance):
-    if isinstance(action := decide(policy, failure(), attempts, chance), Retry):
+    if isinstance(action := after_failure(policy, failure(), attempts, chance), Retry):
         hop = choose_tier(tiers_for([policy]), action.delay) / 1000
         assert action.delay - DUE_WITHIN <= hop <= action.delay * 1.1 + 0.03
 

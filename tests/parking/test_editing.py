@@ -10,6 +10,7 @@ import pytest
 from gateway.config import load_project
 from gateway.model import jsontext
 from gateway.model.failures import Response
+from gateway.model.progress import from_version_1
 from gateway.operations import audit_trail, closing, dryrun, edits, exports, jobs, parked
 from gateway.pipeline import compile_project
 from gateway.store import Database, migrate
@@ -41,7 +42,7 @@ def pipelines(offline_project, target):
 
 async def test_an_edit_is_checked_and_keeps_masked_values_and_the_original(park, ctx, pipelines, listed):
     original = gzip.compress(b'{"no": "o1", "qty": "two", "email": "ann@example.com", "sum": 0.10}')
-    envelope = failed(original, properties={"content_encoding": "gzip"}, parts_done=[1])
+    envelope = failed(original, properties={"content_encoding": "gzip"}, calls=from_version_1([1], None, 0))
     [id] = await park(envelope, sensitive=SENSITIVE)
     await indexing.index(ctx.database, 8 << 20)
     routes = pipelines()

@@ -35,6 +35,14 @@ async def test_identical_messages_stay_apart_and_each_absorbs_its_own_redelivery
     assert await listed() == ids + third
 
 
+async def test_nothing_merges_without_an_id_or_into_a_closed_row(park, listed, ctx, choose):
+    await park(*(failed({"n": 2}, id_generated=True, deliveries=n // 5) for n in range(10)))
+    assert len(await listed()) == 10
+    await closing.discard(ctx, await choose(ids=await park(copy(1))))
+    await park(copy())
+    assert len(await listed()) == 11
+
+
 async def test_a_redelivery_merges_in_any_order_but_only_for_a_day(park, listed, database):
     await asyncio.gather(park(copy(1)), park(copy()), park(copy(2), copy(3)))
     assert len(await listed()) == 1

@@ -1,4 +1,4 @@
-"""The job runner on a real store. The route is a stand-in, so that a test can hold or fail any one try."""
+"""Jobs and the runner on a real store. The calls are stand-ins, so a test can hold or fail any one try."""
 
 import asyncio
 import time
@@ -7,11 +7,17 @@ from types import SimpleNamespace
 
 import pytest
 
+from gateway.engine.isolation import Isolation
+from gateway.engine.runner import Runner
+from gateway.engine.stops import Stops
 from gateway.model import jsontext
+from gateway.model.condition import State
 from gateway.model.outcome import DELIVERED, failed, held
+from gateway.model.progress import from_version_1
 from gateway.operations import closing, jobs, parked
 from gateway.queues import replay
 from gateway.store import Database
+from gateway.telemetry import Telemetry
 from gateway.util.errors import Conflict
 from tests.support import eventually, parking
 from tests.support.parking import failure, route
@@ -22,17 +28,20 @@ UNSAFE = {"http": {"url": "http://127.0.0.1:1/", "idempotent": False}}
 class Worker:
     def __init__(self, database, answer, name, **keys):
         self.route = route(**keys)
+        self.concurrency, self.timeout, self.steps_timeout = self.route.concurrency or 32, 1, 60
+        self.may_act_twice = "to" in keys
+        self.runner = Runner(self, None, Stops(), Telemetry(name).observer(self.route), Isolation())
         self.answer = answer
         self.tried = []
         self.go = asyncio.Event()
         self.go.set()
         self.stopping = asyncio.Event()
         context = SimpleNamespace(
-            worker_id=name, database=database, routes={"orders": self}, stopping=self.stopping
+            worker_id=name, database=database, routes={"orders": self.runner}, stopping=self.stopping
         )
         self.task = asyncio.create_task(replay.run(context))
 
-    async def attempt(self, envelope, *, replay, ignore_expiry):
+    async def plan(self, envelope):
         self.tried.append(n := jsontext.loads(envelope.body)["n"])
         await self.go.wait()
         return self.answer(n, envelope)
@@ -86,10 +95,10 @@ def ended(ctx):
 
 
 async def test_each_message_gets_one_try_and_a_held_one_spends_nothing(fill, worker, start, ended, ctx):
-    ids = await fill(4, maybe_sent=True, parts_done=[0], pending_reply=b"r")
+    ids = await fill(4, calls=from_version_1([0], b"0\nr", 0))
 
     def answer(n, envelope):
-        assert (envelope.maybe_sent, envelope.parts_done, envelope.pending_reply) == (False, [0], b"r")
+        assert envelope.calls == from_version_1([0], b"0\nr", 0)
         if n == 1:
             return failed(failure("unavailable", "503", "down"))
         return held() if n == 2 and running.tried.count(2) < 3 else DELIVERED
@@ -173,18 +182,30 @@ async def test_a_cancel_or_a_drain_settles_what_has_begun(fill, worker, start, e
         await jobs.cancel(ctx, job["id"])
 
 
-@pytest.mark.parametrize(("keys", "doubtful"), [({}, 0), ({"to": UNSAFE}, 2)])
-async def test_a_job_outlives_its_worker(fill, worker, start, ended, database, listed, keys, doubtful):
+async def test_a_job_outlives_its_worker(fill, worker, start, ended, database):
     await fill(10)
-    first = worker(hold=True, concurrency=2, **keys)
+    first = worker(hold=True, concurrency=2)
     job = await start()
     await eventually(lambda: len(first.tried) == 2)
     await first.kill()
     await database.execute("UPDATE {schema}.leases SET expires_at = now()")
-    second = worker(**keys)
-    assert await ended(job) == ("done", 10 - doubtful, doubtful, 0)
-    assert sorted(second.tried) == list(range(doubtful, 10))
-    assert await listed("category") == ["unknown_outcome"] * doubtful
+    second = worker()
+    assert await ended(job) == ("done", 10, 0, 0)
+    assert sorted(second.tried) == list(range(10))
+
+
+async def test_a_job_waits_out_maintenance_and_says_so(fill, worker, start, ended, ctx):
+    await fill(3)
+    running = worker()
+    running.runner.stops.set({State.PAUSED: "by ann", State.MAINTENANCE: "maintenance window"})
+    job = await start()
+
+    async def why():
+        return (await jobs.get(ctx, job["id"]))["why"]
+
+    assert (await eventually(why), running.tried) == ("waiting for orders: maintenance window", [])
+    running.runner.stops.set({State.PAUSED: "by ann"})
+    assert (await ended(job), await why()) == (("done", 3, 0, 0), None)
 
 
 async def test_a_verdict_waits_out_an_outage_of_the_store(fill, worker, start, ended, proxy, database_url):

@@ -54,8 +54,8 @@ def test_on_ordered_routes_a_suspect_is_not_blamed_for_the_crash_of_another(
     gateway.stop()
 
     project.write("hooks.py", HOOK)
-    # Both were in hand at three crashes, so one more would condemn either.
-    sql("UPDATE gateway.ordered_keys SET lapses = 3")
+    # Both were in flight at four crashes, so one more would condemn either.
+    sql("UPDATE gateway.ordered_keys SET lapses = 4")
     while not (parked() and target.calls):
         sql("UPDATE gateway.ordered_keys SET due_at = now() WHERE parked_id IS NULL")
         gateway = project.run(ready=False)

@@ -1,4 +1,4 @@
-"""A worker's guard around a real pipeline, called directly: two of them stand for two workers."""
+"""A worker's records around a real pipeline, called directly: two of them stand for two workers."""
 
 import time
 
@@ -9,8 +9,8 @@ from gateway.config import load_project
 from gateway.model.envelope import Envelope, pack, unpack
 from gateway.model.properties import write_properties
 from gateway.pipeline import compile_project
-from gateway.queues.once import RepeatGuards
 from gateway.store import Database, migrate
+from tests.support.engine import Store, attempt
 from tests.support.rabbit import as_bytes
 
 
@@ -21,22 +21,30 @@ class Worker:
         self.clients = Clients(lambda name: None)
         self.route = project.routes["orders"]
         self._pipeline = compile_project(project, self.clients)["orders"]
-        self.repeats = RepeatGuards(self.database)
-        self._through = self.repeats.of(self.route)
+        self.store = Store(self.database)
+        self.covered = True  # whether a missing receipt means that a message was never sent
+        self.unrecorded = 0
+        self._records = self.store.records(self._pipeline, self)
 
-    async def __call__(self, message):
+    async def covers(self, received_at):
+        return self.covered
+
+    async def allow_unrecorded(self, work):
+        self.unrecorded += 1
+        return True
+
+    async def __call__(self, message, **about):
         """One try at an envelope or a body."""
-        return await self._pipeline.run(
-            message if isinstance(message, Envelope) else self.message(message), self._through
-        )
+        envelope = message if isinstance(message, Envelope) else self.message(message)
+        return await attempt(self._pipeline, envelope, self._records, **about)
 
-    async def ends(self, message):
+    async def ends(self, message, **about):
         """The result; for a failure, its category."""
-        outcome = await self(message)
+        outcome = await self(message, **about)
         return outcome.failure.category if outcome.result == "failed" else outcome.result
 
     async def recorded(self):
-        await self.repeats.claims.flush()
+        await self.store.claims.flush()
 
     @staticmethod
     def message(body, properties=None, **fields):
@@ -63,6 +71,5 @@ async def worker(offline_project, database_url):
     await database.close()
     yield make
     for each in made:
-        await each.repeats.close()
+        await each.store.close()
         await each.clients.close()
-        await each.database.close()

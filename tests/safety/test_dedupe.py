@@ -6,11 +6,12 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.model.envelope import Envelope
-from gateway.queues.once.keys import body_digest
-from gateway.store import claims
+from gateway.engine.records.keys import body_digest
+from gateway.store import claim_rows as claims
 from tests.support import Reply, eventually
+from tests.support.engine import redelivered
 
+BUSY = Reply(503, headers={"Retry-After": "1"})
 AGE = "update gateway.dedupe_claims set until = now() - interval '1 minute'"
 
 
@@ -48,7 +49,7 @@ async def test_another_body_is_a_conflict_but_another_spelling_is_not(worker, ta
     packed = gzip.compress('{"id": 1, "total": 10.50, "to": "é"}'.encode())
     assert await gateway.ends(gateway.message(packed, {"content_encoding": "gzip"})) == "duplicate"
     assert await gateway.ends('{"id": 1, "total": 10.500000000000000001, "to": "é"}') == "conflict"
-    assert await gateway.ends(gateway.message({"id": 1}, id="a" * 32, replaying=True)) == "conflict"
+    assert await gateway.ends(gateway.message({"id": 1}, id="a" * 32), replay=True) == "conflict"
     assert len(target.calls) == 1
 
 
@@ -62,7 +63,7 @@ values = st.recursive(
 @given(values, values)
 def test_a_digest_tells_values_apart_and_not_their_spelling(one, other):
     def digest(value, **style):
-        return body_digest(Envelope("r", 0, json.dumps(value, **style).encode()), True)
+        return body_digest(json.dumps(value, **style).encode(), True)
 
     assert digest(one) == digest(one, indent=2, sort_keys=True, ensure_ascii=False)
     assert (digest(one) == digest(other)) == (
@@ -72,14 +73,13 @@ def test_a_digest_tells_values_apart_and_not_their_spelling(one, other):
 
 async def test_a_failed_message_leaves_its_key_free(worker, target):
     gateway, other = worker(route(target, False)), worker()
-    target.answer(503, 422, 200)
+    target.answer(BUSY, 422, 200)
 
     assert await gateway.ends({"id": 1, "vat": "?"}) == "unavailable"
     assert await other.ends({"id": 1, "vat": "?"}) == "rejected"
     assert await gateway.ends({"id": 1, "vat": "CZ"}) == "delivered"
     assert (
-        await gateway.ends(gateway.message({"id": 1, "vat": "CZ"}, id="a" * 32, replaying=True))
-        == "duplicate"
+        await gateway.ends(gateway.message({"id": 1, "vat": "CZ"}, id="a" * 32), replay=True) == "duplicate"
     )
 
 
@@ -100,14 +100,14 @@ async def test_a_copy_waits_for_a_call_in_flight_whose_lease_is_renewed(worker, 
 async def test_a_claim_knows_more_than_a_redelivery_does(worker, target):
     gateway = worker(route(target, False))
 
-    assert await gateway.ends(gateway.message({"id": 1}, maybe_sent=True)) == "delivered"
-    assert await gateway.ends(gateway.message({"id": 1}, maybe_sent=True)) == "duplicate"
+    assert await gateway.ends(redelivered(gateway.message({"id": 1}))) == "delivered"
+    assert await gateway.ends(redelivered(gateway.message({"id": 1}))) == "duplicate"
 
 
 async def test_a_key_made_of_a_generated_id_knows_nothing_after_a_crash(worker, target):
     gateway = worker({**route(target, False), "dedupe": {"key": "ids.message"}})
 
-    assert await gateway.ends(gateway.message({}, maybe_sent=True)) == "unknown_outcome"
+    assert await gateway.ends(redelivered(gateway.message({}))) == "unknown_outcome"
     assert target.calls == []
 
 
@@ -119,12 +119,11 @@ async def test_a_key_in_doubt_stops_copies_until_an_operator_replays_it(worker, 
 
     assert await gateway.ends({"id": 1}) == "unknown_outcome"
     # Parked for another reason, so its operator knows nothing of the doubt.
-    assert await gateway.ends(gateway.message({"id": 1}, id="b" * 32, replaying=True)) == "unknown_outcome"
+    assert await gateway.ends(gateway.message({"id": 1}, id="b" * 32), replay=True) == "unknown_outcome"
     assert len(target.calls) == 1
 
     doubtful = gateway.through_a_queue(doubtful)
-    doubtful.replaying = True
-    assert await gateway.ends(doubtful) == "delivered"
+    assert await gateway.ends(doubtful, replay=True) == "delivered"
     assert await gateway.ends({"id": 1}) == "duplicate"
 
 
@@ -150,12 +149,12 @@ async def test_past_the_window_a_key_is_new_unless_its_message_was_redelivered(w
 
     assert await gateway.ends({"id": 1, "other": "body"}) == "delivered"
     assert await gateway.ends({"id": 1, "other": "body"}) == "duplicate"
-    assert await gateway.ends(gateway.message({"id": 2}, maybe_sent=True)) == "unknown_outcome"
+    assert await gateway.ends(redelivered(gateway.message({"id": 2}))) == "unknown_outcome"
 
 
 async def test_a_copy_sends_only_the_items_that_are_left(worker, target):
     gateway = worker(route(target, False, for_each="body.lines"))
-    target.answer(lambda call: 503 if call.json == {"n": 1} else 200)
+    target.answer(lambda call: BUSY if call.json == {"n": 1} else 200)
     order = {"id": 1, "lines": [{"n": 0}, {"n": 1}, {"n": 2}]}
     assert await gateway.ends(order) == "unavailable"
     target.answer(200)

@@ -5,6 +5,7 @@ import pytest
 from yarl import URL
 
 from tests.support import wait_until
+from tests.support.engine import redelivered
 
 INSERT = "insert into sales values (:id)"
 
@@ -32,7 +33,7 @@ async def test_claim_and_write_share_a_transaction_and_a_bad_row_fails_alone(
     assert sales() == [id for id in range(40) if id != 13]
     writers = "select xmin::text from {} order by 1"
     assert sql(writers.format("sales")) == sql(writers.format("gateway.dedupe_claims"))
-    assert await gateway.ends(gateway.message({"id": 1}, maybe_sent=True)) == "duplicate"
+    assert await gateway.ends(redelivered(gateway.message({"id": 1}))) == "duplicate"
     assert await gateway.ends({"id": 1, "other": "body"}) == "conflict"
 
 

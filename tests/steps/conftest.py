@@ -11,6 +11,7 @@ from gateway.model.properties import write_properties
 from gateway.pipeline import compile_project
 from gateway.pipeline.testing.cases import Case
 from gateway.pipeline.testing.stubs import StubClients
+from tests.support.engine import attempt
 
 HTTP = {"http": {"url": "http://erp.invalid/orders", "idempotent": True}}
 
@@ -27,7 +28,7 @@ class Compiled:
         return self.envelope
 
     async def run(self, body, headers=None, **properties):
-        return await self.pipeline.run(self.message(body, headers, **properties))
+        return await attempt(self.pipeline, self.message(body, headers, **properties))
 
     async def sent(self, body, headers=None, **properties):
         """The bytes that the target gets."""

@@ -5,25 +5,21 @@ import time
 
 import pytest
 
+from gateway.engine.plan import Plan
 from gateway.model.failures import Failed
 from gateway.model.message import Scope
-from gateway.model.outcome import DELIVERED
 from tests.support import eventually
+from tests.support.engine import attempt
 
 
 def http(host):
     return {"url": f"http://{host}.invalid", "idempotent": True}
 
 
-async def call_of(orders, body, **properties):
-    calls = []
-
-    async def through(call):
-        calls.append(call)
-        return DELIVERED
-
-    assert (await orders.pipeline.run(orders.message(body, **properties), through)).result == "delivered"
-    return calls[0]
+async def plan_of(orders, body, **properties):
+    plan = await orders.pipeline.plan(orders.message(body, **properties))
+    assert isinstance(plan, Plan), plan
+    return plan
 
 
 async def test_ids_are_read_before_validation_and_from_a_malformed_message(route, offline_project):
@@ -41,7 +37,7 @@ async def test_a_generated_id_stays_and_a_long_one_is_bounded(route):
     await orders.run({})
     envelope, generated = orders.envelope, orders.envelope.message_id
     envelope.body = b'{"id": "edited"}'
-    await orders.pipeline.run(envelope)
+    await attempt(orders.pipeline, envelope)
     assert (envelope.message_id, envelope.id_generated, len(generated)) == (generated, True, 32)
     ids = set()
     for end in "ab":
@@ -66,11 +62,10 @@ async def test_expiry_is_checked_just_before_the_call(route):
     failure = await orders.failure({}, timestamp=(now - 7200) * 1000)
     assert (failure.category, failure.destination) == ("expired", "erp.invalid")
     assert (orders.envelope.expires_at, orders.stubs.sent["deliver"]) == (now - 3600, [])
-    assert (await orders.pipeline.run(orders.envelope, ignore_expiry=True)).result == "delivered"
-    call = await call_of(orders, {})
-    assert call.envelope.expires_at == call.envelope.first_seen_at + 3600
-    orders.envelope.expires_at = now - 1
-    assert (await call.send()).failure.category == "expired"
+    assert (await attempt(orders.pipeline, orders.envelope, ignore_expiry=True)).result == "delivered"
+    fresh = orders.message({})
+    assert (await attempt(orders.pipeline, fresh, now=now + 3700)).failure.category == "expired"
+    assert fresh.expires_at == fresh.first_seen_at + 3600
 
 
 async def test_a_filter_drops_only_what_it_could_judge(route):
@@ -92,10 +87,10 @@ async def test_the_first_matching_branch_is_taken_with_its_steps(route):
             },
         ]
     )
-    assert orders.pipeline.destinations == ["a.invalid", "B"]
+    assert [branch.destination for branch in orders.pipeline.branches] == ["a.invalid", "B"]
     assert await orders.sent(b'{"b": 1}', {"type": "a"}) == b'{"b": 1}'
     assert await orders.sent({"b": 1, "c": 2}) == b"[2]"
-    assert (await call_of(orders, {"b": 1, "c": 2})).branch == 1
+    assert (await plan_of(orders, {"b": 1, "c": 2})).branch.index == 1
     missing, unmatched = await orders.failure({"b": 1}), await orders.failure({})
     assert (missing.category, missing.stage, missing.destination) == ("transform", "transform", "B")
     assert (unmatched.category, unmatched.code, unmatched.destination) == ("validation", "no_branch", "")
@@ -105,14 +100,14 @@ async def test_the_dedupe_key_is_read_from_the_original_body(route):
     orders = route(
         {"filter": "not body.skip | default(false)"}, {"transform": {"id": 0}}, dedupe={"key": "body.id"}
     )
-    keys = [(await call_of(orders, f'{{"id": {key}}}')).dedupe_key for key in ("7", "7.0", '"7"', "0", "70")]
+    keys = [(await plan_of(orders, f'{{"id": {key}}}')).dedupe_key for key in ("7", "7.0", '"7"', "0", "70")]
     assert keys == ["7", "7", "7", "0", "70"]
-    assert (await call_of(orders, {"id": "a\0"})).dedupe_key.isalnum()
+    assert (await plan_of(orders, {"id": "a\0"})).dedupe_key.isalnum()
     for body in ({}, {"id": None}, {"id": ""}):
         failure = await orders.failure(body)
         assert (failure.category, failure.code) == ("validation", "no_dedupe_key")
     assert (await orders.run({"skip": True})).result == "filtered"
-    assert (await call_of(route(dedupe={"key": "ids.message"}), {}, message_id="m")).dedupe_key == "m"
+    assert (await plan_of(route(dedupe={"key": "ids.message"}), {}, message_id="m")).dedupe_key == "m"
 
 
 def test_the_ordering_key(route):
@@ -125,11 +120,12 @@ def test_the_ordering_key(route):
 
 
 async def test_a_defect_is_an_internal_failure_that_quotes_nothing(route):
-    async def through(call):
+    def answer(*_):
         raise ValueError("secret")
 
     orders = route()
-    failure = (await orders.pipeline.run(orders.message({}), through)).failure
+    orders.stubs.answer = answer
+    failure = await orders.failure({})
     assert (failure.category, failure.error, failure.detail) == (
         "internal",
         "unexpected ValueError",
@@ -145,8 +141,6 @@ async def test_the_parsed_body_is_released_before_the_call(route, offline_projec
     def released():
         return not any(type(each) is Scope and each.envelope is envelope for each in gc.get_objects())
 
-    async def through(call):
-        await eventually(released)  # the hook's thread lets go just after it has answered
-        return DELIVERED
-
-    assert (await orders.pipeline.run(envelope, through)).result == "delivered"
+    plan = await orders.pipeline.plan(envelope)
+    await eventually(released)  # the hook's thread lets go just after it has answered
+    assert plan.calls

@@ -7,7 +7,6 @@ from gateway.model import jsontext
 from gateway.model.envelope import Envelope
 from gateway.model.failures import Category, Failure, Stage
 from gateway.model.properties import write_properties
-from gateway.model.retry import condemn
 
 
 def route(name="orders", **keys):
@@ -24,5 +23,5 @@ def failed(body, why=None, *, route="orders", headers=None, properties=None, **f
     data = body if isinstance(body, bytes) else jsontext.dumps(body)
     properties = {"message_id": fields.get("message_id"), **(properties or {})}
     envelope = Envelope(route, time.time(), data, write_properties(properties, headers or {}), **fields)
-    condemn(envelope, why or failure(), time.time())
+    envelope.condemn(why or failure(), time.time())
     return envelope

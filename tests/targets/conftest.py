@@ -8,10 +8,11 @@ import uvloop
 from gateway.amqp import Broker
 from gateway.clients import Clients
 from gateway.config import load_project
+from gateway.engine.plan import Plan
 from gateway.model.envelope import Envelope
-from gateway.model.outcome import DELIVERED
 from gateway.model.properties import write_properties
 from gateway.pipeline import compile_project
+from tests.support.engine import attempt
 from tests.support.rabbit import as_bytes
 
 
@@ -33,25 +34,22 @@ class Route:
     async def send(self, body=None, headers=None, **properties):
         """The outcome of one try at a body, or at an envelope."""
         envelope = body if isinstance(body, Envelope) else self.message(body, headers, **properties)
-        return await self.pipeline.run(envelope)
+        return await attempt(self.pipeline, envelope)
 
     async def verdict(self, *arguments, **properties):
         """`delivered`, `held`..., or a failure's category and code."""
         outcome = await self.send(*arguments, **properties)
         return f"{outcome.failure.category} {outcome.failure.code}" if outcome.failure else outcome.result
 
-    async def call(self, body=None, **properties):
-        """The message as it stands just before its target."""
-        calls = []
-
-        async def keep(call):
-            calls.append(call)
-            return DELIVERED
-
+    async def requests(self, body=None, **properties):
+        """Those that the message has left to make."""
         envelope = body if isinstance(body, Envelope) else self.message(body, **properties)
-        outcome = await self.pipeline.run(envelope, keep)
-        assert calls, outcome
-        return calls[0]
+        plan = await self.pipeline.plan(envelope)
+        assert isinstance(plan, Plan), plan
+        return [call.request for call in plan.calls]
+
+    async def request(self, body=None, **properties):
+        return (await self.requests(body, **properties))[0]
 
 
 @pytest.fixture

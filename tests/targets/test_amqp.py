@@ -117,13 +117,12 @@ async def test_for_each_publishes_each_item_once_under_its_own_id(route, rabbit,
 async def test_for_each_calls_in_order_and_verify_settles_the_part_in_doubt(route, target):
     orders = route({"for_each": "body", **http(target, verify={"url": target.url + "/{{ item }}"})})
     message = orders.message([10, 11, 12])
-    target.answer(200, 503, Reply(drop=True), 200, 404, 200)
+    target.answer(200, Reply(503, headers={"Retry-After": "1"}), Reply(drop=True), 200)
     assert await orders.verdict(message) == "unavailable 503"
     assert await orders.verdict(message) == "unknown_outcome disconnected"
-    assert await (await orders.call(message)).verify() is False
     assert await orders.verdict(message) == "delivered"
 
-    assert [call.body or call.path for call in target.calls] == [b"10", b"11", b"11", "/11", "/12", b"12"]
+    assert [call.body or call.path for call in target.calls] == [b"10", b"11", b"11", "/11", b"12"]
     keys = [call.headers["Idempotency-Key"] for call in target.calls if call.body]
     assert keys[1] == keys[2] and len(set(keys)) == 3
 
@@ -141,7 +140,7 @@ async def test_a_failed_reply_repeats_no_call(route, target, rabbit, broker):
 
     rabbit.declare("receipts")
     message = unpack(pack(message))
-    assert (await orders.call(message)).repeat_safe
+    assert await orders.requests(message) == []
     assert await orders.verdict(message) == "delivered"
     (got,) = rabbit.drain("receipts", 1)
     assert (got.json, got.properties.correlation_id, len(target.calls)) == ({"receipt": 1}, "c1", 1)

@@ -4,11 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.components.targets import default_concurrency, may_act_twice, safe_to_repeat
 from gateway.config import ProjectInvalid, load_project
-from gateway.model.classify import sqlstate_category, status_category, under_repeat_rule
-from gateway.model.envelope import Envelope
-from gateway.model.failures import NO_EFFECT, Failure, Stage
+from gateway.model.classify import sqlstate_category, status_category, status_may_have_acted
+from gateway.model.failures import NO_EFFECT, TRANSIENT
+from gateway.pipeline import compile_project
 from gateway.util import signing
 from gateway.util.sqltext import Statement
 
@@ -17,11 +16,9 @@ from gateway.util.sqltext import Statement
 def test_an_unsafe_call_is_retried_only_if_it_had_no_effect(status):
     category = status_category(status)
     assert (category is None) == (200 <= status < 300)
-    if category:
-        failure = Failure(category, Stage.DELIVER, str(status), "")
-        assert under_repeat_rule(failure, True) is failure
-        unsafe = under_repeat_rule(failure, False)
-        assert not unsafe.transient or unsafe.category in NO_EFFECT
+    if category in TRANSIENT:
+        assert status_may_have_acted(status, True) == (category not in NO_EFFECT)
+        assert status_may_have_acted(status, False) == (category not in NO_EFFECT or status == 503)
 
 
 def test_a_whole_sqlstate_comes_ahead_of_its_class():
@@ -106,8 +103,8 @@ def test_concurrency_is_what_the_most_delicate_branch_can_take(offline_project):
     offline_project.route("a", {"to": {"amqp": {"queue": "x"}}})
     offline_project.route("b", {"to": {"postgres": SQL | {"sql": "select 1", "idempotent": False}}})
     offline_project.route("c", {"to": [{"when": "body.x", "http": HTTP}, {"amqp": {"queue": "x"}}]})
-    routes = load_project(offline_project.path).routes.values()
-    assert [(default_concurrency(r), may_act_twice(r)) for r in routes] == [
+    routes = compile_project(load_project(offline_project.path)).values()
+    assert [(r.concurrency, r.may_act_twice) for r in routes] == [
         (1000, False),
         (256, True),
         (32, False),
@@ -123,9 +120,7 @@ def test_concurrency_is_what_the_most_delicate_branch_can_take(offline_project):
         ("by_key", {"dedupe": {"key": "body.id"}}, True, True),
     ],
 )
-def test_a_repeat_is_safe_only_if_it_is_on_every_branch(offline_project, idempotent, keys, with_id, without):
-    to = [{"when": "body.x", "amqp": {"queue": "x"}}, {"http": HTTP | {"idempotent": idempotent}}]
-    offline_project.route("a", {"to": to, **keys})
-    route = load_project(offline_project.path).routes["a"]
-    assert safe_to_repeat(route, Envelope("a", 0)) is with_id
-    assert safe_to_repeat(route, Envelope("a", 0, id_generated=True)) is without
+async def test_whether_a_repeat_is_safe(route, idempotent, keys, with_id, without):
+    orders = route({"http": HTTP | {"idempotent": idempotent}}, **keys)
+    assert (await orders.pipeline.plan(orders.message())).safe is with_id
+    assert (await orders.pipeline.plan(orders.message(message_id=None))).safe is without

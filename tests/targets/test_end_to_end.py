@@ -6,7 +6,7 @@ from tests.support import Reply, wait_until
 def test_a_worker_delivers_to_each_kind_of_target(project, rabbit, target, make_target, sql, database_url):
     crm = make_target()
     crm.answer(503)
-    target.answer(200, 503, Reply(201, {"receipt": "r"}))
+    target.answer(200, Reply(503, headers={"Retry-After": "0"}), Reply(201, {"receipt": "r"}))
     sql.script("create table sales (id int primary key, total numeric)")
     rabbit.declare("receipts")
     project.route(

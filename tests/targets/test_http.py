@@ -57,7 +57,7 @@ async def test_each_answer_has_its_category_and_only_doubtful_ones_become_unknow
         for status in statuses:
             target.answer(Reply(status, headers={"Location": "/login"}))
             assert await safe.verdict() == f"{category} {status}"
-            doubtful = category in ("server_error", "timeout")
+            doubtful = category in ("server_error", "timeout") or status == 503
             assert await unsafe.verdict() == f"{'unknown_outcome' if doubtful else category} {status}"
     assert {call.path for call in target.calls} == {"/"}
     assert len(target.calls) == 2 * sum(map(len, table.values()))
@@ -216,7 +216,9 @@ async def test_an_xml_element_that_repeats_unexpectedly_is_no_success_and_no_abs
     for count, verdict, found in (1, "rejected 200", True), (2, "unknown_outcome classify", None):
         errors = "<error><code>X</code></error>" * count
         target.answer(Reply(200, f"<r>{errors}</r>", {"Content-Type": "text/xml"}))
-        assert (await orders.verdict(), await (await orders.call()).verify()) == (verdict, found)
+        assert await orders.verdict() == verdict
+        answer = await (await orders.request()).verify()
+        assert (answer and answer.result == "delivered") is found
 
 
 async def test_retry_after_is_honoured_capped_or_ignored(route, target):
@@ -298,10 +300,9 @@ async def test_verify_tells_found_from_absent_from_unknown(route, target):
         verify = {"url": target.url + "/orders/{{ body.id }}", "after": "2s", **keys}
         return route(http(target, False, verify=verify, auth={"bearer": "t0ken"}, headers={"X-Tenant": "a"}))
 
-    plain = await with_lookup().call()
-    searched = await with_lookup(found="response.body.count > 0").call()
-    both = await with_lookup(found="response.body.s == 'done'", absent="response.body.s == 'none'").call()
-    assert plain.verify_after == 2
+    plain = await with_lookup().request()
+    searched = await with_lookup(found="response.body.count > 0").request()
+    both = await with_lookup(found="response.body.s == 'done'", absent="response.body.s == 'none'").request()
     for call, answer, verdict in [
         (plain, 200, True),
         (plain, 404, False),
@@ -315,7 +316,8 @@ async def test_verify_tells_found_from_absent_from_unknown(route, target):
         (both, Reply(200, {"s": "pending"}), None),
     ]:
         target.answer(answer)
-        assert await call.verify() is verdict, answer
+        found = await call.verify()
+        assert (found and found.result == "delivered") is verdict, answer
     asked = {(c.method, c.path, c.headers["Authorization"], c.headers["X-Tenant"]) for c in target.calls}
     assert asked == {("GET", "/orders/1", "Bearer t0ken", "a")}
 

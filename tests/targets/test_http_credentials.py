@@ -38,7 +38,7 @@ async def test_credentials_are_sent_and_never_stored(route, target):
         orders = route(keys)
         failure = (await orders.send({"id": "order-4711"})).failure
         assert target.calls[-1].headers["Authorization"] == header
-        kept = f"{msgspec.to_builtins(failure)} {failure.response.body} {(await orders.call()).preview()}"
+        kept = f"{msgspec.to_builtins(failure)} {failure.response.body} {(await orders.request()).preview()}"
         assert not any(secret in kept for secret in ("pa55word", encoded, "abcdef")), kept
         assert failure.error == f"127.0.0.1:{target.port} answered 400"
 
@@ -120,4 +120,4 @@ async def test_what_a_variable_brought_in_is_never_stored(route, target, monkeyp
         echo = (await orders.send()).failure.response.body.decode()
         assert echo.startswith(shown)
         assert "secret" not in echo
-        assert (await orders.call()).preview()[0]["url"] == target.url + shown
+        assert (await orders.request()).preview()["url"] == target.url + shown

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import asyncpg
@@ -254,18 +255,19 @@ async def test_no_named_statement_is_left_for_a_pooler_to_mix_up(route, sql, dat
 
 async def test_a_write_on_the_callers_transaction_shares_its_fate(route, sales, database_url):
     orders = route(postgres(database_url, INSERT), classify=[{"sqlstate": "23505", "as": "success"}])
-    parts = route({"for_each": "body.lines", **postgres(database_url, INSERT)})
     connection = await asyncpg.connect(database_url, statement_cache_size=0)  # as the store's are
 
+    on_it = SimpleNamespace(transaction=connection)
+
     await connection.execute("begin")
-    split = await parts.call({"lines": [{"id": 1}, {"id": -1}]})
-    assert (await split.send(connection)).failure.code == "23514"
+    assert (await (await orders.request({"id": 1})).send(on_it)).result == "delivered"
+    assert (await (await orders.request({"id": -1})).send(on_it)).failure.code == "23514"
     await connection.execute("rollback")
-    assert (sales(), split.envelope.parts_done) == ([], [])
+    assert sales() == []
 
     async with connection.transaction():
         for _ in range(2):
-            assert (await (await orders.call({"id": 2})).send(connection)).result == "delivered"
+            assert (await (await orders.request({"id": 2})).send(on_it)).result == "delivered"
         assert sales() == []
     assert sales() == [2]
     await connection.close()

@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from gateway.model.envelope import pack, unpack
-from gateway.model.failures import Category, Failure, Stage
-from gateway.queues.once import RepeatGuards
+from gateway.model.progress import items_done
 from gateway.store import Database, migrate
-from tests.support import Reply
+from tests.support import Reply, engine
 
+BUSY = Reply(503, headers={"Retry-After": "1"})
 DEDUPE = {"dedupe": {"key": "body.id"}}
 
 
@@ -18,28 +18,27 @@ async def replying(route, broker, target, database_url):
     """Gives a route that answers into `receipts`, and a function for one try under the repeat rules."""
     database = Database(database_url, "gateway")
     await migrate(database)
-    guards = RepeatGuards(database)
+    store = engine.Store(database)
 
     def build(http=None, branch=None, **keys):
         call = {"url": target.url, "idempotent": False, **(http or {})}
         to = {"http": call, "reply": {"amqp": {"queue": "receipts"}}, **(branch or {})}
         orders = route(to, broker.publisher, **keys)
-        guard = guards.of(orders.pipeline.route)
+        records = store.records(orders.pipeline)
 
-        async def attempt(envelope):
+        async def attempt(envelope, **about):
             """The verdict, and the envelope as it comes back from a queue."""
-            outcome = await orders.pipeline.run(envelope, guard)
-            while outcome.result == "held":
+            outcome = await engine.attempt(orders.pipeline, envelope, records, **about)
+            while outcome.delay:
                 await asyncio.sleep(outcome.delay)
                 envelope = unpack(pack(envelope))
-                outcome = await orders.pipeline.run(envelope, guard)
+                outcome = await engine.attempt(orders.pipeline, envelope, records, **about)
             return outcome.failure.category if outcome.failure else outcome.result, unpack(pack(envelope))
 
         return orders, attempt
 
     yield build
-    await guards.close()
-    await database.close()
+    await store.close()
 
 
 def receipts(rabbit, count):
@@ -76,13 +75,13 @@ async def test_the_lookups_answer_is_the_reply_to_a_call_in_doubt(replying, targ
 @pytest.mark.parametrize("overtaken", [None, "in part", "wholly"])
 async def test_each_item_is_called_once_and_gets_its_own_reply(replying, target, rabbit, overtaken):
     busy = ["c"] if overtaken == "in part" else []
-    target.answer(lambda call: busy.clear() or 503 if call.json in busy else Reply(200, {"for": call.json}))
+    target.answer(lambda call: busy.clear() or BUSY if call.json in busy else Reply(200, {"for": call.json}))
     orders, attempt = replying(branch={"for_each": "body.lines"}, **DEDUPE)
     order = {"id": 1, "lines": ["a", "b", "c"]}
     _, owed = await attempt(orders.message(order))
     verdict, owed = await attempt(owed)
-    assert (verdict, owed.parts_done) == ("configuration", [0])
-    assert [request["body"] for request in (await orders.call(owed)).preview()] == ['"b"', '"c"']
+    assert (verdict, items_done(owed.calls)) == ("configuration", [0])
+    assert [request.preview()["body"] for request in await orders.requests(owed)] == ['"b"', '"c"']
 
     rabbit.declare("receipts")
     if overtaken:
@@ -104,33 +103,26 @@ async def test_a_reply_that_was_lost_with_its_worker_is_not_passed_over(
     assert (await attempt(orders.message(order)))[0] == "configuration"  # and that envelope is never stored
 
     rabbit.declare("receipts")
-    redelivered = orders.message(order)
-    redelivered.maybe_sent = True
-    verdict, parked = await attempt(redelivered)
-    if not idempotent:
-        assert (verdict, len(target.calls)) == ("unknown_outcome", 1)
-        parked.record(Failure(Category.UNKNOWN_OUTCOME, Stage.DELIVER, "", ""), 0)
-        parked.replaying, parked.maybe_sent = True, False
-        verdict, _ = await attempt(parked)
-    assert (verdict, list(receipts(rabbit, 1).values())) == ("delivered", [{"receipt": 1}])
-
-    redelivered = orders.message(order)
-    redelivered.maybe_sent = True
-    assert ((await attempt(redelivered))[0], len(target.calls)) == ("duplicate", 2)
+    assert (await attempt(engine.redelivered(orders.message(order))))[0] == "delivered"
+    assert list(receipts(rabbit, 1).values()) == [{"receipt": 1}]
+    assert ((await attempt(engine.redelivered(orders.message(order))))[0], len(target.calls)) == (
+        "duplicate",
+        1,
+    )
 
 
-async def test_a_lost_reply_is_still_owed_at_a_replay(replying, target, rabbit):
+async def test_a_reply_that_a_first_release_worker_lost_is_still_owed_at_a_replay(
+    replying, target, rabbit, sql
+):
     target.answer(Reply(201, {"receipt": 1}), 422, Reply(201, {"receipt": 1}))
     orders, attempt = replying({"idempotent": True}, **DEDUPE)
     assert (await attempt(orders.message()))[0] == "configuration"  # and that envelope is never stored
-
+    sql("delete from gateway.call_log")
     rabbit.declare("receipts")
-    redelivered = orders.message()
-    redelivered.maybe_sent = True
-    verdict, parked = await attempt(redelivered)
+
+    verdict, parked = await attempt(engine.redelivered(orders.message()))
     assert verdict == "rejected"
-    parked.replaying, parked.maybe_sent = True, False
-    assert (await attempt(parked))[0] == "delivered"
+    assert (await attempt(parked, replay=True))[0] == "delivered"
     assert receipts(rabbit, 1) == {"m1:reply": {"receipt": 1}}
 
 
@@ -139,5 +131,4 @@ async def test_a_message_does_not_expire_once_all_its_items_are_called(replying,
     _, owed = await attempt(orders.message({"id": 1, "lines": ["a"]}))
 
     rabbit.declare("receipts")
-    orders.pipeline.clock = lambda: owed.expires_at + 1
-    assert ((await attempt(owed))[0], len(target.calls)) == ("delivered", 1)
+    assert ((await attempt(owed, now=owed.expires_at + 1))[0], len(target.calls)) == ("delivered", 1)

@@ -36,7 +36,7 @@ async def test_it_fails_no_other_lookup(route, database_url):
     orders = route(
         {"amqp": {"queue": "out"}}, steps=[{"enrich": {"into": "row", "postgres": lookup}}], **FROM_XML
     )
-    await orders.call(order(0, 1))
+    await orders.request(order(0, 1))
     assert FIX in (await orders.send(order(1, 2))).failure.error
 
 
@@ -65,11 +65,7 @@ async def test_it_fails_no_other_lookup(route, database_url):
 )
 async def test_it_is_refused_with_its_fix_before_any_call(route, to):
     orders = route(to, **FROM_XML)
-
-    async def no_call(call):
-        raise AssertionError("a dry run would say that it is sent")
-
-    failure = (await orders.pipeline.run(orders.message(order(1, 2)), no_call)).failure
+    failure = (await orders.pipeline.plan(orders.message(order(1, 2)))).failure
     assert FIX in failure.error
     assert "secret" not in repr(failure)
 
@@ -77,5 +73,5 @@ async def test_it_is_refused_with_its_fix_before_any_call(route, to):
 async def test_a_dry_run_and_a_test_case_can_show_what_a_function_gets(route, offline_project):
     offline_project.write("hooks.py", "def send(message): pass")
     orders = route({"python": {"call": "hooks:send", "idempotent": True}}, **FROM_XML)
-    [request] = (await orders.call(order(1, 2))).preview()
+    request = (await orders.request(order(1, 2))).preview()
     assert request["body"] == {"order": {"id": "1", "line": ["secret", "secret"]}}

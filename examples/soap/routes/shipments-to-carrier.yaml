@@ -18,3 +18,5 @@ to:
     auth: {basic: {username: warehouse, password: "${CARRIER_PASSWORD}"}}
     idempotent: false            # a second call books a second lorry
   reply: {amqp: {queue: carrier.bookings}}
+classify:
+  - {status: 503, as: unavailable}   # the carrier's 503 means that it has booked nothing

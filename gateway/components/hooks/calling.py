@@ -16,7 +16,7 @@ from gateway.components.hooks import modules
 from gateway.components.hooks.threads import run_in_thread
 from gateway.expressions import Invalid, Place
 from gateway.model import jsontext
-from gateway.model.failures import Category, Failed, Failure, PermanentError, Stage, TransientError
+from gateway.model.failures import Category, Failed, Failure, PermanentError, Stage, TransientError, describe
 from gateway.model.flags import REPLACED
 from gateway.model.message import Message, Scope
 
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 # A thread cannot be stopped. With this many calls of one hook past their timeout, no more are started.
 MOST_STUCK = 256
-_LONGEST_DETAIL = 4000
 
 Hook = Callable[[Scope], Awaitable[Any]]
 
@@ -44,14 +43,6 @@ def load_hook(reference: str, project: "Project", timeout: float, stage: Stage, 
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise Invalid(f"`{reference}` is a generator, so it would never run", "use `return`, not `yield`")
     return _Hook(reference, function, project.root, timeout, stage, str(place))
-
-
-def describe(error: BaseException) -> str:
-    """An exception's text, for `Failure.detail`."""
-    try:
-        return jsontext.showable(str(error)[:_LONGEST_DETAIL])
-    except Exception:
-        return ""
 
 
 class _Hook:

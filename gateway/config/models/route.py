@@ -162,6 +162,9 @@ class Branch(Model):
         None, description="A list, each item of which is delivered as a message with the id `parent:index`."
     )
     as_: Name = Field("item", alias="as", description="With `for_each`: what the target calls the item.")
+    key: Expression | None = Field(
+        None, description="With `for_each`: what tells an item from the others. By default, its content."
+    )
     http: HttpTarget | None = Field(None, description="Delivers by HTTP.")
     amqp: AmqpTarget | None = Field(None, description="Publishes to RabbitMQ.")
     postgres: PostgresTarget | None = Field(None, description="Runs an SQL statement.")
@@ -175,8 +178,11 @@ class Branch(Model):
         yield from super().key_problems(data)
         if data.get("amqp") and data.get("reply"):
             yield Invalid("a publish has no response to reply with", "remove `reply`", key="reply")
-        if "as" in data and "for_each" not in data:
-            yield Invalid("`as` names the item of a `for_each`", "add `for_each`, or remove it", key="as")
+        for key in ("as", "key") if "for_each" not in data else ():
+            if key in data:
+                yield Invalid(
+                    f"`{key}` names the item of a `for_each`", "add `for_each`, or remove it", key=key
+                )
 
     @model_validator(mode="after")
     def _item_has_a_free_name(self) -> Self:

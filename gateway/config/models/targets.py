@@ -15,9 +15,19 @@ from gateway.util.sqltext import Statement
 
 _IDEMPOTENT = "Whether a repeat is safe: `true`, `by_key` (the target honours `Idempotency-Key`) or `false`."
 _FORMAT = "How the body is written. By default: the original bytes, or JSON once a step has changed it."
+KeyLifetime = Annotated[
+    PositiveDuration,
+    Field(description="Under `by_key`: how long the target remembers a key. No later repeat is safe."),
+]
+
 Property = Literal[
     "content_type", "correlation_id", "reply_to", "expiration", "message_id", "type", "app_id", "priority"
 ]
+
+
+def idle_key_lifetime(data: dict[str, Any]) -> Iterator[Invalid]:
+    if "key_lifetime" in data and data.get("idempotent") != "by_key":
+        yield Invalid("`key_lifetime` applies only to `idempotent: by_key`", "remove it", key="key_lifetime")
 
 
 def unsaid_idempotent(data: dict[str, Any], what: str) -> Iterator[Invalid]:
@@ -48,6 +58,7 @@ class HttpTarget(HttpCall):
 
     method: Method = Field("POST", description="The HTTP method.")
     idempotent: Idempotent = Field(True, description=f"{_IDEMPOTENT} Required for POST and PATCH.")
+    key_lifetime: KeyLifetime = 86400.0
     format: BodyFormat | None = Field(None, description=_FORMAT)
     sign: Sign | None = Field(None, description="Signs each request by the Standard Webhooks scheme.")
     verify: Verify | None = Field(None, description="A lookup that settles an unknown outcome.")
@@ -55,6 +66,7 @@ class HttpTarget(HttpCall):
     @classmethod
     def key_problems(cls, data: dict[str, Any]) -> Iterator[Invalid]:
         yield from super().key_problems(data)
+        yield from idle_key_lifetime(data)
         if (method := str(data.get("method", "POST")).upper()) in ("POST", "PATCH"):
             yield from unsaid_idempotent(data, f"a {method} target")
         if method == "GET" and data.get("format"):
@@ -171,9 +183,11 @@ class PostgresTarget(SqlCall):
         None, ge=0, description="Any other count of rows is undone and `rejected`."
     )
     idempotent: Idempotent = Field(False, description=f"{_IDEMPOTENT} Required.")
+    key_lifetime: KeyLifetime = 86400.0
 
     @classmethod
     def key_problems(cls, data: dict[str, Any]) -> Iterator[Invalid]:
+        yield from idle_key_lifetime(data)
         yield from unsaid_idempotent(data, "an SQL target")
 
 
@@ -182,10 +196,12 @@ class PythonTarget(Model):
 
     call: Name = Field(description="The function, as `module:function`.")
     idempotent: Idempotent = Field(False, description=f"{_IDEMPOTENT} Required.")
+    key_lifetime: KeyLifetime = 86400.0
     timeout: PositiveDuration = Field(10.0, description="For the whole call.")
 
     @classmethod
     def key_problems(cls, data: dict[str, Any]) -> Iterator[Invalid]:
+        yield from idle_key_lifetime(data)
         yield from unsaid_idempotent(data, "a Python target")
 
 

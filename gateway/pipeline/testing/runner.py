@@ -9,13 +9,18 @@ from typing import Any
 from gateway.config import Problem, Project, ProjectInvalid, load_project
 from gateway.config.files import project_root, yaml_files
 from gateway.config.reading import Reader
-from gateway.model import retry
+from gateway.engine import policy
+from gateway.engine.assembly import chains_for
+from gateway.engine.call import Call
+from gateway.engine.executor import Executor
+from gateway.engine.middleware.guards import expired
+from gateway.engine.plan import Plan
+from gateway.engine.work import Offline
 from gateway.model.envelope import Envelope
-from gateway.model.failures import Failed, Failure
-from gateway.model.outcome import Call, Outcome, Result, failed
+from gateway.model.failures import Category, Failed, Failure
+from gateway.model.outcome import Outcome, Result, failed
 from gateway.model.properties import seconds, write_properties
 from gateway.pipeline import compile_project
-from gateway.pipeline.doubts import Doubts
 from gateway.pipeline.testing.cases import Case, CaseFile
 from gateway.pipeline.testing.compare import Difference, compare
 from gateway.pipeline.testing.stubs import StubClients, amqp_value, body_of
@@ -107,8 +112,10 @@ class _Run:
         self._stubs = StubClients(case, project.root)
         self._pipeline = compile_project(replace(project, routes={name: self._route}), self._stubs)[name]
         self._destination: str | None = None
-        self._verify_after: float | None = None
-        self._doubts = Doubts(self._route.retry.max_attempts, lambda: self._pipeline.clock())
+        self._now = 0.0
+        self._chains = chains = chains_for(self._pipeline, None)
+        noting = chains._replace(write=self._write, reply=self._reply)
+        self._executor = Executor(self._route.retry.max_attempts, noting, None)
 
     def _envelope(self) -> Envelope:
         message = self._case.message
@@ -128,13 +135,16 @@ class _Run:
             routing_key=self._route.from_.queue if message.routing_key is None else message.routing_key,
         )
 
-    async def _through(self, call: Call) -> Outcome:
-        branch = self._route.to[call.branch]
-        self._destination, self._verify_after = call.destination, call.verify_after
-        self._stubs.publishing_for = "deliver" if branch.amqp else "reply"
-        if branch.python:
-            self._stubs.sent["deliver"] += call.preview()
-        return await (self._doubts.resolve(call) if call.envelope.maybe_sent else self._doubts.send(call))
+    async def _write(self, call: Call) -> Outcome:
+        self._stubs.publishing_for = "deliver"
+        # A function is really called, so no stub notes it.
+        if self._route.to[call.branch.index].python and not expired(call.work):
+            self._stubs.sent["deliver"].append(call.request.preview())
+        return await self._chains.write(call)
+
+    async def _reply(self, call: Call) -> Outcome:
+        self._stubs.publishing_for = "reply"
+        return await self._chains.reply(call)
 
     async def verdict(self) -> Verdict:
         seen, failure = await self._until_settled(self._envelope())
@@ -144,27 +154,26 @@ class _Run:
 
     async def _until_settled(self, envelope: Envelope) -> tuple[dict[str, Any], Failure | None]:
         """What became of the message, under the keys of `Expect`, and its last failure."""
-        now = envelope.first_seen_at + self._case.message.age
-        self._pipeline.clock = lambda: now
-        failure, delays, calls = None, [], self._stubs.sent["deliver"]
+        self._now = envelope.first_seen_at + self._case.message.age
+        delays: list[float] = []
+        failure, calls = None, self._stubs.sent["deliver"]
         while True:
-            calls_before, asks_after = len(calls), envelope.verify_at and self._verify_after
+            calls_before, asks = (
+                len(calls),
+                failure is not None and failure.category is Category.UNKNOWN_OUTCOME,
+            )
             outcome = await self._try(envelope)
             failure = outcome.failure or failure
             # The wait for `verify` was a retry's delay only if the call was then repeated.
-            only_asked = bool(asks_after) and len(calls) == calls_before
-            if asks_after and not only_asked:
-                delays.append(asks_after)
-            if outcome.result is Result.HELD and envelope.verify_at > now:
-                now = envelope.verify_at
-                continue
-            if outcome.result is not Result.FAILED or not failure:
-                break
-            action = retry.charge(self._route.retry, envelope, failure, now, chance=0.0)
-            if isinstance(action, retry.Park):
+            if only_asked := asks and len(calls) == calls_before:
+                delays.pop()
+            action = policy.decide(self._route.retry, envelope, outcome, 0.0, replay=False)
+            if not isinstance(action, policy.Ack):
+                policy.note(envelope, outcome, action, self._now)
+            if not isinstance(action, policy.Retry):
                 break
             delays.append(action.delay)
-            now += action.delay
+            self._now += action.delay
         parked = outcome.result is Result.FAILED
         seen: dict[str, Any] = {
             "outcome": "parked" if parked else outcome.result.value,
@@ -189,4 +198,7 @@ class _Run:
                 self._pipeline.ordering_key(envelope)
             except Failed as error:
                 return failed(error.failure)
-        return await self._pipeline.run(envelope, self._through)
+        if not isinstance(plan := await self._pipeline.plan(envelope), Plan):
+            return plan
+        self._destination = plan.branch.destination
+        return await self._executor.run(plan, Offline(envelope, self._now))

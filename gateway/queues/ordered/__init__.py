@@ -7,14 +7,15 @@ import asyncio
 from functools import partial
 
 from gateway.amqp import Broker
+from gateway.engine.runner import Runner
+from gateway.model.condition import State
 from gateway.pipeline import Pipeline
-from gateway.queues.attempts import Attempts
-from gateway.queues.consumer import Capacity, Consumer
-from gateway.queues.ordered.intake import LEASE_SECONDS, WINDOW, OrderedIntake
-from gateway.queues.ordered.runner import OrderedRunner
-from gateway.queues.rabbitmq import Lanes
+from gateway.queues.ordered.arrivals import LEASE_SECONDS, Arrivals
+from gateway.queues.ordered.turns import Turns
+from gateway.queues.rabbitmq import RabbitQueue
+from gateway.queues.rabbitmq.consumer import Capacity
 from gateway.store import Lease, ParkingWriter
-from gateway.store.ordered import OrderedQueue
+from gateway.store.ordered import OrderedTable
 from gateway.util.tasks import despite_defects
 
 # With this many keys there is work for all, and the rest of the backlog stays in RabbitMQ. The cap on
@@ -26,49 +27,43 @@ class Ordered:
     def __init__(
         self,
         pipeline: Pipeline,
-        attempts: Attempts,
-        lanes: Lanes,
+        runner: Runner,
+        rabbit: RabbitQueue,
+        capacity: Capacity,
         worker_id: str,
         broker: Broker,
         parking: ParkingWriter,
     ) -> None:
         route, database = pipeline.route, parking.database
-        queue = OrderedQueue(
-            database, parking, route.name, hold=bool(route.ordering and route.ordering.on_park == "hold")
-        )
-        self.source: Consumer  # set by the route, since it is built with `capacity`
-        self.capacity: Capacity | None = None
-        self.wants_source = False
-        self._runner = OrderedRunner(queue, attempts)
+        hold = bool(route.ordering and route.ordering.on_park == "hold")
+        table = OrderedTable(database, parking, route.name, hold=hold)
+        self.turns = Turns(table, runner, capacity)
+        self.arrivals: Arrivals | None = None
+        self._stops = runner.stops
         self._needed = asyncio.Event()
-        self._intake: OrderedIntake | None = None
+        self._wants_source = False
         if route.ordering:
             lease = Lease(database, f"ordering {route.name}", worker_id, LEASE_SECONDS)
-            self._intake = OrderedIntake(
-                pipeline, queue, lease, broker, lambda: self.source, lanes.reject, self._runner.wake.set
-            )
-            lanes.admit_in_order = self._intake.admit
-            self.capacity = Capacity(WINDOW, fixed_window=WINDOW, prepare=self._intake.prepare)
+            self.arrivals = Arrivals(pipeline, runner, rabbit, table, lease, broker, self.turns.wake)
 
-    @property
-    def in_hand(self) -> int:
-        return self._runner.in_hand
-
-    def steer(self, flowing: bool, trickling: bool, has_messages: bool, store_away: bool) -> None:
-        self._runner.flowing = flowing
-        if (self._intake or has_messages) and (flowing or trickling):
+    def steer(self, trickling: bool, has_messages: bool) -> bool:
+        """Gives whether to consume the source queue."""
+        stops, arrivals = self._stops.reasons, self.arrivals
+        if (arrivals or has_messages) and (trickling or not stops):
             self._needed.set()
-        if self._intake is not None:
-            fill = self._runner.fill
-            room = fill.keys < _MOST_KEYS and fill.waiting < _MOST_MESSAGES
-            # Our consumer is what tells the next holder that messages are still in our hands.
-            stuck = store_away and self.wants_source and self.source.in_hand > 0
-            self.wants_source = self._intake.holds_lease() and (
-                stuck or (room and (flowing or (trickling and self._runner.starved)))
-            )
+        if arrivals is None:
+            return not stops
+        fill = self.turns.fill
+        room = fill.keys < _MOST_KEYS and fill.waiting < _MOST_MESSAGES
+        # Our consumer is what tells the next holder that we still have messages.
+        stuck = State.WAITING_FOR_STORE in stops and self._wants_source and arrivals.source.unacknowledged > 0
+        self._wants_source = arrivals.holds_lease() and (
+            stuck or (room and (not stops or (trickling and self.turns.starved)))
+        )
+        return self._wants_source
 
     async def fetch(self) -> bool:
-        return self._needed.is_set() and await self._runner.fetch()
+        return self._needed.is_set() and await self.turns.fetch()
 
     async def run(self, ending: asyncio.Event) -> None:
         either = [asyncio.create_task(event.wait()) for event in (self._needed, ending)]
@@ -77,9 +72,9 @@ class Ordered:
         finally:
             for waiter in either:
                 waiter.cancel()
-        loops = [self._runner.run, *([self._intake.keep_lease] if self._intake else [])]
+        loops = [self.turns.run, *([self.arrivals.keep_lease] if self.arrivals else [])]
         await asyncio.gather(*(despite_defects(partial(loop, ending)) for loop in loops))
 
     async def close(self) -> None:
-        if self._intake is not None:
-            await self._intake.lease.release()
+        if self.arrivals is not None:
+            await self.arrivals.lease.release()

@@ -1,7 +1,7 @@
 """Runs replay jobs.
 
 One worker at a time holds a job's lease, so the pace and the canary need no agreement between
-workers. A message is claimed, tried once and settled; claims and verdicts are committed in groups.
+workers. A message is claimed, tried once and settled; claims and results are committed in groups.
 What a dead worker had claimed is dealt with by whoever takes the lease next.
 """
 
@@ -19,7 +19,7 @@ from gateway.util.tasks import wait_for_event
 log = structlog.get_logger()
 
 POLL = 0.5
-LEASE = 10.0
+LEASE = 9.0  # beyond the longest request
 _MOST_JOBS = 8
 
 
@@ -30,9 +30,12 @@ async def run(context: Context) -> None:
             tasks = {job: task for job, task in tasks.items() if not task.done()}
             # Jobs under way sit an outage out, rather than be cut off in the middle of a call.
             with suppress(StoreUnreachable):
-                for job in await open_jobs(context.database, list(context.routes)):
+                for job, routes in (await open_jobs(context.database, list(context.routes))).items():
                     if job not in tasks and len(tasks) < _MOST_JOBS:
-                        store = JobStore(context.database, job, context.worker_id, LEASE)
+                        timeouts = [it.timeout for name, it in context.routes.items() if name in routes]
+                        store = JobStore(
+                            context.database, job, context.worker_id, LEASE + max(timeouts, default=0)
+                        )
                         if await store.lease.acquire():
                             tasks[job] = asyncio.create_task(_run_job(context, store))
             await wait_for_event(context.stopping, POLL)

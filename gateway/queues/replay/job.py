@@ -1,4 +1,4 @@
-"""One replay job at work: it lets its messages through as fast as its pace, canary and routes allow."""
+"""One replay job as a work queue: its messages go as fast as its pace, canary and routes allow."""
 
 import asyncio
 import math
@@ -10,15 +10,17 @@ from typing import TypeVar
 
 import structlog
 
-from gateway.components.targets import default_concurrency, may_act_twice
 from gateway.engine.context import Context
-from gateway.model.envelope import NotAnEnvelope
-from gateway.model.outcome import Result
+from gateway.engine.policy import Ack, Action, Hold
+from gateway.engine.runner import Runner
+from gateway.engine.work import Work
+from gateway.model.condition import State
+from gateway.model.envelope import Envelope, NotAnEnvelope
+from gateway.model.retry import ALONE_AFTER, SUSPECT_AFTER
 from gateway.queues.replay.brake import ReplayBrake
-from gateway.queues.replay.verdicts import MOST_LAPSES, after_lapse, after_try
-from gateway.store import GroupWriter, LeaseLost, selection
+from gateway.store import GroupWriter, LeaseLost
 from gateway.store.database import Row
-from gateway.store.replays import Item, JobStore, Verdict
+from gateway.store.replays import Item, JobStore, Settlement
 from gateway.store.rows import unpack_row
 from gateway.util.errors import StoreUnreachable
 from gateway.util.tasks import wait_for_event
@@ -26,8 +28,27 @@ from gateway.util.tasks import wait_for_event
 T = TypeVar("T")
 log = structlog.get_logger()
 
-_AHEAD = 2000  # claimed before their turn, where a crash would leave no doubt
-_BYTES_IN_HAND = 8 << 20
+_AHEAD = 2000  # claimed before their turn, where it does little harm that a cancel is heard of late
+_BYTES_IN_FLIGHT = 8 << 20
+
+
+_PASSES = frozenset({State.PAUSED, State.BREAKER_OPEN})
+
+
+class _Replayed(Work):
+    replay, passes = True, _PASSES
+
+    def __init__(self, job: "Job", envelope: Envelope, crashes: int) -> None:
+        self.queue = self.job = job
+        self.envelope, self.crashes, self.ignore_expiry = envelope, crashes, job.job["ignore_expiry"]
+        self.action: asyncio.Future[Action] = asyncio.get_running_loop().create_future()
+
+    def owned(self, seconds: float = 0.0) -> bool:
+        return self.job.store.lease.held(seconds + 1)
+
+    @property
+    def cancelled(self) -> bool:  # type: ignore[override]
+        return self.job.over
 
 
 class Job:
@@ -37,7 +58,7 @@ class Job:
         self.store = store
         self.job = job
         self.claims = GroupWriter(store.claim)
-        self.verdicts: GroupWriter[Verdict, None] = GroupWriter(store.settle)
+        self.settlements: GroupWriter[Settlement, None] = GroupWriter(store.settle)
         self.halted = asyncio.Event()
         if job["state"] != "running":
             self.halted.set()
@@ -45,20 +66,20 @@ class Job:
         self.error: BaseException | None = None
         self.tasks: set[asyncio.Task[None]] = set()
         self.room = asyncio.Event()
-        self.in_hand: Counter[str] = Counter()
-        self.bytes_in_hand = 0
+        self.in_flight: Counter[str] = Counter()
+        self.bytes_in_flight = 0
         self.put_off = 0  # in a row
+        self.waits_for: str | None = job["why"]
         self.next_at = 0.0
         self.slots: dict[str, asyncio.Semaphore] = {}
         self.windows: dict[str, int] = {}
-        for name, live in context.routes.items():
-            route = live.route
-            slots = route.concurrency or default_concurrency(route)
+        for name, runner in context.routes.items():
+            route, slots = runner.route, runner.concurrency
             if route.rate_limit:
                 # More would only wait for the limit, out of reach of a cancel.
                 slots = min(slots, math.ceil(route.rate_limit) + 1)
             self.slots[name] = asyncio.Semaphore(slots)
-            ahead = not (job["rate"] or route.rate_limit or may_act_twice(route))
+            ahead = not (job["rate"] or route.rate_limit or runner.may_act_twice)
             self.windows[name] = slots + min(_AHEAD, 16 * slots) * ahead
 
     @property
@@ -102,27 +123,40 @@ class Job:
                     self.halted.set()
 
     async def _take_over(self) -> None:
+        """What a dead worker had claimed waits again. Whether a call of it may have left, its claim tells."""
         while items := await self.store.items("running"):
-            lapses = {item.seq: item.lapses + 1 for item in items}
-            async for rows in selection.load(self.context.database, list(lapses)):
-                routes = self.context.routes
-                await self.store.settle([after_lapse(row, lapses[row["seq"]], routes) for row in rows])
+            await self.store.settle([Settlement(item.seq, "waiting", lapsed=True) for item in items])
+
+    def _stopped(self, route: str) -> str | None:
+        runner = self.context.routes.get(route)
+        reasons = runner.stops.reasons if runner else {}
+        return next(
+            (f"waiting for {route}: {why}" for state, why in reasons.items() if state not in _PASSES), None
+        )
 
     async def _one_pass(self) -> None:
+        stops = [self._stopped(route) for route in self.job["routes"]]
+        if (why := next(filter(None, stops), None)) != self.waits_for:
+            await self._insist(lambda: self.store.waits(why))
+            self.waits_for = why
         after = 0
-        while not self.over and (items := await self._waiting(after)):
+        while (
+            not self.over
+            and not all(map(self._stopped, self.job["routes"]))
+            and (items := await self._waiting(after))
+        ):
             after = items[-1].seq
             for item in items:
-                # One that was in hand at two crashes goes alone, so that a third names the culprit.
-                alone = item.lapses >= MOST_LAPSES - 1
-                await self._until(lambda: self._fits(item) and not (alone and self.tasks))  # noqa: B023
+                await self._until(lambda: self._fits(item))  # noqa: B023
+                if self._stopped(item.route):
+                    continue
                 await self._pace()
                 if self.over:
                     break
-                self.in_hand[item.route] += 1
-                self.bytes_in_hand += item.size
+                self.in_flight[item.route] += 1
+                self.bytes_in_flight += item.size
                 self.tasks.add(asyncio.create_task(self._replay(item)))
-                if alone:
+                if item.lapses >= SUSPECT_AFTER:
                     await self._until(lambda: not self.tasks)
         await self._until(lambda: not self.tasks)
 
@@ -140,11 +174,13 @@ class Job:
     def _fits(self, item: Item) -> bool:
         if not self.tasks:
             return True
+        if item.lapses >= SUSPECT_AFTER:
+            return False
         if self.brake.canaries and len(self.tasks) >= self.brake.canaries:
             return False
         return (
-            self.in_hand[item.route] < self.windows.get(item.route, 1)
-            and self.bytes_in_hand + item.size <= _BYTES_IN_HAND
+            self.in_flight[item.route] < self.windows.get(item.route, 1)
+            and self.bytes_in_flight + item.size <= _BYTES_IN_FLIGHT
         )
 
     async def _pace(self) -> None:
@@ -164,49 +200,64 @@ class Job:
             row = await self._insist(lambda: self.claims.submit(item))
             if row is None:
                 return
-            verdict = await self._try(item, row)
-            await self._insist(lambda: self.verdicts.submit(verdict))
-            if verdict.state == "resolved":
+            settlement = await self._try(item, row)
+            await self._insist(lambda: self.settlements.submit(settlement))
+            if settlement.state == "resolved":
                 self.brake.resolved()
         except Exception as error:
             self.error = error
             self.halted.set()
         finally:
-            self.in_hand[item.route] -= 1
-            self.bytes_in_hand -= item.size
+            self.in_flight[item.route] -= 1
+            self.bytes_in_flight -= item.size
             self.tasks.discard(asyncio.current_task())
             self.room.set()
 
-    async def _try(self, item: Item, row: Row) -> Verdict:
-        live = self.context.routes.get(item.route)
-        if live is None:
-            return Verdict(item.seq, "skipped", text="not tried: its route is not deployed")
+    def settle(self, work: Work, action: Action) -> None:
+        assert isinstance(work, _Replayed)
+        work.released = True
+        if not work.action.done():
+            work.action.set_result(action)
+        if not isinstance(action, Hold):
+            self.brake.tried(None if isinstance(action, Ack) else work.envelope.failure)
+            if self.brake.why:
+                self.halted.set()
+
+    async def _try(self, item: Item, row: Row) -> Settlement:
+        if (runner := self.context.routes.get(item.route)) is None:
+            return Settlement(item.seq, "skipped", text="not tried: its route is not deployed")
         try:
             envelope = unpack_row(row)
         except NotAnEnvelope:
-            return Verdict(item.seq, "skipped", text="not tried: its context cannot be read")
-        earlier, maybe_sent = envelope.failure, envelope.maybe_sent
-        # The operator has decided that it is to be sent, whatever may have happened before.
-        envelope.maybe_sent, envelope.failure = False, None
+            return Settlement(item.seq, "skipped", text="not tried: its context cannot be read")
+        # The runner's line is not the job's to fill: live messages would wait behind it.
         async with self.slots[item.route]:
-            if self.over or not self.store.lease.held:
-                return Verdict(item.seq, "waiting")
-            outcome = await live.attempt(envelope, replay=True, ignore_expiry=self.job["ignore_expiry"])
-            if outcome.result is not Result.HELD:
-                self.brake.tried(outcome.failure)
-                if self.brake.why:
-                    self.halted.set()
-        envelope.failure = earlier
-        if outcome.result is Result.HELD:
+            if self.over:
+                return Settlement(item.seq, "waiting")
+            action = await self._run(runner, _Replayed(self, envelope, item.lapses))
+        if isinstance(action, Hold):
             self.put_off += 1
-            envelope.maybe_sent |= maybe_sent
-            # Stored, since some of its parts may have been delivered.
-            return Verdict(item.seq, "waiting", envelope, delay=max(outcome.delay, self.poll))
+            # Stored, since some of its calls may have been made.
+            return Settlement(item.seq, "waiting", envelope, delay=action.delay)
         self.put_off = 0
-        return after_try(item.seq, envelope, outcome)
+        if not isinstance(action, Ack):
+            return Settlement(item.seq, "failed", envelope, "parked again")
+        envelope.attempts += 1
+        envelope.last_attempt_at = time.time()
+        return Settlement(item.seq, "resolved", envelope, action.result)
+
+    async def _run(self, runner: Runner, work: _Replayed) -> Action:
+        async def take() -> Work:
+            return work
+
+        if work.crashes >= SUSPECT_AFTER:
+            await runner.try_suspect(take, alone=work.crashes >= ALONE_AFTER)
+        else:
+            runner.submit(work)
+        return await work.action
 
     async def _insist(self, write: Callable[[], Awaitable[T]]) -> T:
-        """A verdict that is given up would leave a delivered message in doubt."""
+        """A result that is given up would leave a delivered message in doubt."""
         while True:
             try:
                 return await write()

@@ -48,6 +48,7 @@ class Relay:
         self._context = context
         self._route = route.name
         self._source = source
+        self._ordered = route.ordering is not None
         self._source_publisher = SourcePublisher(context.broker, route, "outbox")
         self._wake = asyncio.Event()
         self._set_aside: dict[int, float] = {}  # bad rows that could not be parked yet, and until when
@@ -119,7 +120,7 @@ class Relay:
         sent, bad, gone, trouble = [], [], [], None
         for row in rows:
             try:
-                properties = properties_of(row, publisher)
+                properties = properties_of(row, publisher, self._ordered)
             except BadRow as error:
                 bad.append((row, error.failure))
             else:

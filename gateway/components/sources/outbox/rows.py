@@ -9,8 +9,7 @@ from typing import Any
 from gateway.components.sources.publisher import SourcePublisher
 from gateway.model.envelope import Envelope
 from gateway.model.failures import Category, Failure, Stage
-from gateway.model.properties import change, short_text
-from gateway.model.retry import condemn
+from gateway.model.properties import ROW_HEADER, change, short_text
 from gateway.store.database import Row
 
 _TEXTS = ("message_id", "content_type", "correlation_id")
@@ -48,9 +47,12 @@ def _fits(text: str | None) -> bool:
     return True
 
 
-def properties_of(row: Row, publisher: SourcePublisher) -> bytes:
+def properties_of(row: Row, publisher: SourcePublisher, ordered: bool) -> bytes:
     """Raises BadRow."""
     headers = _headers(row)
+    if ordered:
+        # A batch that could not be deleted is published again, and its copies must not be delivered late.
+        headers[ROW_HEADER] = row["id"]
     try:
         short_text(row["routing_key"] or "")
         return publisher.properties(
@@ -88,5 +90,5 @@ def to_park(route: str, row: Row, publisher: SourcePublisher, failure: Failure) 
         message_id=properties.get("message_id") or "",
         correlation_id=properties.get("correlation_id"),
     )
-    condemn(envelope, failure, now)
+    envelope.condemn(failure, now)
     return envelope

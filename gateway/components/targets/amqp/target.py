@@ -6,12 +6,12 @@ from typing import Any
 from gateway.clients import Clients, tracecontext
 from gateway.clients.auth import is_credential
 from gateway.components.formats import writing as formats
-from gateway.components.targets.base import DEGRADED_HEADER, Part, Sending, idempotency_key
 from gateway.config.models.route import Route
 from gateway.config.models.targets import AmqpTarget
+from gateway.engine.target import DEGRADED_HEADER, Request, Sending, Target
 from gateway.model.envelope import Envelope
-from gateway.model.failures import Failure
-from gateway.model.flags import REPLACED
+from gateway.model.failures import Category, Failure
+from gateway.model.flags import ITEM, REPLACED
 from gateway.model.message import Scope
 from gateway.model.outcome import DELIVERED, Outcome, failed, held
 from gateway.model.properties import NAMES, change, for_forwarding, read_headers, read_properties, short_text
@@ -95,27 +95,33 @@ def with_changes(raw: bytes, properties: dict[str, Any], headers: dict[str, Any]
 
 def unpublished(failure: Failure) -> Outcome:
     # The gateway's own connection is down, which is no fault of the message or of the target.
-    return held(_BROKER_PAUSE) if failure.code == BROKER_AWAY else failed(failure)
+    return (
+        held(_BROKER_PAUSE)
+        if failure.code == BROKER_AWAY
+        else failed(failure, may_have_acted=failure.category is Category.TIMEOUT)
+    )
 
 
-class Amqp:
-    verify_after = None
+class Amqp(Target):
+    timeout = 15.0  # by then RabbitMQ has given a silent connection up, with what it still carries
+    concurrency, items_at_once = 1000, 32
 
     def __init__(self, config: AmqpTarget, route: Route, namespace: str, clients: Clients) -> None:
         self.outlet = Outlet(config, namespace)
+        self.reads_key = self.outlet.reads_key
         self.publisher = clients.publisher(route.name)
         self._format, self._hooked = config.format, route.runs_python
         self._converts = config.format not in (None, route.from_.format)
 
-    def prepare(self, scope: Scope, dedupe_key: str | None, part: Part | None = None) -> "Publish":
+    def render(self, scope: Scope) -> "Publish":
         envelope, outlet = scope.envelope, self.outlet
         raw, body = envelope.raw_properties, envelope.body
         properties: dict[str, Any] = {}
         headers: dict[str, Any] = {}
-        if outlet.reads_key:
-            scope["idempotency_key"] = idempotency_key(envelope, dedupe_key, part)
         if REPLACED in scope or self._converts:
-            body, content_type = formats.write(scope["body"], self._format, outlet.place, is_item=bool(part))
+            body, content_type = formats.write(
+                scope["body"], self._format, outlet.place, is_item=ITEM in scope
+            )
             sent = scope["properties"]
             # JSON in and JSON out is the usual case, and leaves the properties' bytes as they are.
             if self._hooked or sent.get("content_type") != content_type or "content_encoding" in sent:
@@ -125,7 +131,7 @@ class Amqp:
             properties |= {name: value for name, value in edits.items() if name in NAMES}
             if "headers" in scope:
                 headers = _edits(read_headers(raw), scope["headers"])
-        if part or not scope["properties"].get("message_id"):
+        if ITEM in scope or not scope["properties"].get("message_id"):
             properties["message_id"] = envelope.message_id
         if scope["degraded"]:
             headers[DEGRADED_HEADER] = True
@@ -136,7 +142,7 @@ class Amqp:
             if properties or headers
             else for_forwarding(raw)
         )
-        return Publish(self, part.whole if part else envelope, outlet.routing_key(scope), raw, body)
+        return Publish(self, envelope, outlet.routing_key(scope), raw, body)
 
 
 def _edits(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
@@ -145,15 +151,14 @@ def _edits(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
     return removed | {name: value for name, value in after.items() if repr(before.get(name)) != repr(value)}
 
 
-class Publish(Sending):
+class Publish(Request):
     __slots__ = ("_body", "_envelope", "_key", "_raw", "_target")
-    repeat_safe = True
 
     def __init__(self, target: Amqp, envelope: Envelope, key: str, raw: bytes, body: bytes) -> None:
         self._envelope = envelope
         self._target, self._key, self._raw, self._body = target, key, raw, body
 
-    async def send(self, transaction: Any = None) -> Outcome:
+    async def send(self, call: Sending) -> Outcome:
         target, raw = self._target, self._raw
         # Known only now, when the call's span has begun. The rest of the context is among its headers.
         if self._envelope.traceparent and tracecontext.with_trace:
@@ -161,14 +166,12 @@ class Publish(Sending):
         failure = await target.publisher.publish(target.outlet.exchange, self._key, raw, self._body)
         return DELIVERED if failure is None else unpublished(failure)
 
-    def preview(self) -> list[dict[str, Any]]:
+    def preview(self) -> dict[str, Any]:
         headers = {name: value for name, value in read_headers(self._raw).items() if not is_credential(name)}
-        return [
-            {
-                "exchange": self._target.outlet.exchange,
-                "routing_key": self._key,
-                "properties": read_properties(self._raw),
-                "headers": headers,
-                "body": formats.shown(self._body),
-            }
-        ]
+        return {
+            "exchange": self._target.outlet.exchange,
+            "routing_key": self._key,
+            "properties": read_properties(self._raw),
+            "headers": headers,
+            "body": formats.shown(self._body),
+        }

@@ -13,23 +13,23 @@ from gateway.components.answers import as_response, soap_fault
 from gateway.components.formats import writing as formats
 from gateway.components.formats.xml.repeated import repeated_in_response
 from gateway.components.targets import rules
-from gateway.components.targets.base import DEGRADED_HEADER, Part, Sending, failed_call, idempotency_key
+from gateway.components.targets.base import failed_call
 from gateway.components.targets.http.verify import Verifier
 from gateway.config.models.route import Route
 from gateway.config.models.targets import HttpTarget
-from gateway.model.classify import repeat_is_safe
+from gateway.engine import target as engine
 from gateway.model.envelope import Envelope
 from gateway.model.failures import Category
-from gateway.model.flags import REPLACED
+from gateway.model.flags import ITEM, REPLACED
 from gateway.model.message import Scope
-from gateway.model.outcome import Outcome, delivered_with
+from gateway.model.outcome import Outcome, delivered_for_reply, delivered_with
 from gateway.util import signing
 
 # Producers also put a charset in `content_encoding`, which is no HTTP content coding.
 _COMPRESSION = re.compile(r"\s*(?:x-)?(gzip|deflate|br|zstd)\b", re.IGNORECASE)
 
 
-class Http:
+class Http(engine.Target):
     def __init__(
         self, config: HttpTarget, route: Route, classify: rules.Rules, replies: bool, clients: Clients
     ) -> None:
@@ -43,30 +43,31 @@ class Http:
         )
         self.verify_after = config.verify.after if config.verify else None
         self.keeps_scope = classify.read_scope or bool(self.verifier and self.verifier.reads_scope)
-        self._address, self._method, self._idempotent = self.caller.address, config.method, config.idempotent
+        self._address, self._method = self.caller.address, config.method
+        self.idempotent, self.key_lifetime = config.idempotent, config.key_lifetime
+        # A token may have to be fetched first.
+        self.timeout = config.timeout * (2 if config.auth and config.auth.oauth2 else 1)
         self._format, self._came_as = config.format, route.from_.format
         self._converts = config.format not in (None, self._came_as)
 
-    def prepare(self, scope: Scope, dedupe_key: str | None, part: Part | None = None) -> "HttpSending":
+    def render(self, scope: Scope) -> "HttpRequest":
         envelope, method, changed = scope.envelope, self._method, REPLACED in scope
-        key = scope["idempotency_key"] = idempotency_key(envelope, dedupe_key, part)
-        headers = {"Idempotency-Key": key}
+        headers = {"Idempotency-Key": scope["idempotency_key"]}
         if method == "GET" or (method == "DELETE" and not changed and not self._format):
             body = None
         elif changed or self._converts:
             body, headers["Content-Type"] = formats.write(
-                scope["body"], self._format, self.place, is_item=bool(part)
+                scope["body"], self._format, self.place, is_item=ITEM in scope
             )
         else:
             body = envelope.body
             self._describe_original(body, scope["properties"], headers)
         if scope["degraded"]:
-            headers[DEGRADED_HEADER] = "true"
-        return HttpSending(
+            headers[engine.DEGRADED_HEADER] = "true"
+        return HttpRequest(
             self,
-            part.whole if part else envelope,
+            envelope,
             Request(method, self._address.url(scope), self._address.headers(scope, headers), body),
-            repeat_is_safe(self._idempotent, envelope.id_generated, dedupe_key),
             scope if self.keeps_scope else None,
             self.verifier.request(scope) if self.verifier else None,
         )
@@ -85,25 +86,21 @@ class Http:
             headers["Content-Encoding"] = packed[1].lower()
 
 
-class HttpSending(Sending):
-    """One request, and what became of it."""
-
-    __slots__ = ("_answer", "_envelope", "_lookup", "_request", "_scope", "_target", "repeat_safe")
-    _answer: Answer
+class HttpRequest(engine.Request):
+    __slots__ = ("_envelope", "_lookup", "_request", "_scope", "_target")
 
     def __init__(
         self,
         target: Http,
         envelope: Envelope,
         request: Request,
-        repeat_safe: bool,
         scope: Scope | None,
         lookup: Request | None,
     ) -> None:
         self._target, self._request, self._scope, self._lookup = target, request, scope, lookup
-        self._envelope, self.repeat_safe = envelope, repeat_safe
+        self._envelope = envelope
 
-    async def send(self, transaction: Any = None) -> Outcome:
+    async def send(self, call: engine.Sending) -> Outcome:
         target, request = self._target, self._request
         if self._envelope.traceparent or tracecontext.with_baggage:
             tracecontext.add_trace_headers(request.headers, self._envelope)
@@ -114,17 +111,24 @@ class HttpSending(Sending):
         soap = body[:1] != b"{" and formats.is_soap(body)
         try:
             answer = await target.caller.call(request, soap or target.replies or target.rules.read_scope)
-            error = self._judge(answer, soap)
+            error = self._judge(answer, soap, call.in_doubt)
         except CallError as raised:
             error = raised
         if error is not None:
-            return failed_call(error, self.repeat_safe, target.place)
-        self._answer = answer
+            return failed_call(error, target.place)
+        return self._delivered(answer)
+
+    def _delivered(self, answer: Answer) -> Outcome:
+        if self._target.replies:
+            return delivered_for_reply(answer.body, answer.header("content-type"), answer.status)
         return delivered_with(answer.status)
 
-    def _judge(self, answer: Answer, soap: bool) -> CallError | None:
+    def _judge(self, answer: Answer, soap: bool, in_doubt: bool) -> CallError | None:
         target, caller = self._target, self._target.caller
         error = caller.table_verdict(answer, soap_fault(answer) if answer.body else None)
+        if error and answer.status == 409 and in_doubt and target.idempotent == "by_key":
+            error.error += ", as a target does while it is still at work on the earlier call with this key"
+            error.category, error.may_have_acted = Category.TIMEOUT, True
         applying = target.rules.applying_to(answer.status)
         if applying and (rule := rules.first_match(applying, self._scope, _reader(answer, target))):
             was = error.category if error else None
@@ -141,22 +145,18 @@ class HttpSending(Sending):
         body = self._request.body or b""
         headers[signing.SIGNATURE_HEADER] = " ".join(signing.sign(each, key, now, body) for each in keys)
 
-    async def verify(self) -> bool | None:
+    async def verify(self) -> Outcome | bool | None:
+        """For a `reply`, the lookup's answer stands in for the response."""
         target = self._target
         if target.verifier is None or self._lookup is None:
             return None
         found, answer = await target.verifier.ask(self._lookup, self._scope)
-        if answer is not None:
-            if found and answer.flaw and target.replies:
-                return None
-            self._answer = answer
-        return found
+        if not found or answer is None:
+            return found
+        return None if answer.flaw and target.replies else self._delivered(answer)
 
-    def response(self) -> tuple[bytes, str | None]:
-        return self._answer.body, self._answer.header("content-type")
-
-    def preview(self) -> list[dict[str, Any]]:
-        return [self._target.caller.preview(self._request) | {"body": formats.shown(self._request.body)}]
+    def preview(self) -> dict[str, Any]:
+        return self._target.caller.preview(self._request) | {"body": formats.shown(self._request.body)}
 
 
 def _reader(answer: Answer, target: Http) -> Callable[[bool], dict[str, Any]]:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from gateway.components.formats import writing as formats
 from gateway.components.formats.xml.reading import with_plain_lists
 from gateway.components.hooks.calling import load_hook
-from gateway.components.targets.base import Part, Sending, idempotency_key
 from gateway.config.models.targets import PythonTarget
-from gateway.model.classify import repeat_is_safe, under_repeat_rule
+from gateway.engine.target import Request, Sending, Target
+from gateway.model.classify import MAY_HAVE_ACTED
 from gateway.model.failures import Category, Failed, Stage
 from gateway.model.message import Message, Scope
-from gateway.model.outcome import DELIVERED, Outcome, failed
+from gateway.model.outcome import DELIVERED, Outcome, delivered_for_reply, failed
 
 if TYPE_CHECKING:
     from gateway.config import Project
@@ -20,43 +20,49 @@ if TYPE_CHECKING:
 _NO_EFFECT = (Category.UNAVAILABLE, Category.RATE_LIMITED)
 
 
-class Python:
-    verify_after = None
-
-    def __init__(self, config: PythonTarget, project: "Project") -> None:
-        self.config = config
+class Python(Target):
+    def __init__(self, config: PythonTarget, project: "Project", replies: bool) -> None:
+        self.config, self.replies = config, replies
+        self.idempotent, self.key_lifetime, self.timeout = (
+            config.idempotent,
+            config.key_lifetime,
+            config.timeout,
+        )
         self.hook = load_hook(config.call, project, config.timeout, Stage.DELIVER, config.place_of("call"))
 
-    def prepare(self, scope: Scope, dedupe_key: str | None, part: Part | None = None) -> "Invocation":
-        envelope = scope.envelope
-        scope["idempotency_key"] = idempotency_key(envelope, dedupe_key, part)
-        return Invocation(
-            self, scope, repeat_is_safe(self.config.idempotent, envelope.id_generated, dedupe_key)
-        )
+    def render(self, scope: Scope) -> "Invocation":
+        return Invocation(self, scope)
 
 
-class Invocation(Sending):
-    __slots__ = ("_result", "_scope", "_target", "repeat_safe")
-    _result: Any
+class Invocation(Request):
+    __slots__ = ("_digest", "_scope", "_target")
 
-    def __init__(self, target: Python, scope: Scope, repeat_safe: bool) -> None:
-        self._target, self._scope, self.repeat_safe = target, scope, repeat_safe
+    def __init__(self, target: Python, scope: Scope) -> None:
+        self._target, self._scope = target, scope
+        # Now, since the function may change the body.
+        self._digest = super().digest() if target.idempotent == "by_key" else ""
 
-    async def send(self, transaction: Any = None) -> Outcome:
+    async def send(self, call: Sending) -> Outcome:
         try:
-            self._result = await self._target.hook(self._scope)
+            result = await self._target.hook(self._scope)
         except Failed as error:
             failure = error.failure
             if failure.category is Category.SERVER_ERROR and failure.code in _NO_EFFECT:
                 failure.category = Category(failure.code)
-            return failed(under_repeat_rule(failure, self.repeat_safe))
-        return DELIVERED
+            return failed(failure, may_have_acted=failure.category in MAY_HAVE_ACTED)
+        if not self._target.replies:
+            return DELIVERED
+        try:
+            body = result.body if isinstance(result, Message) else result
+            return delivered_for_reply(*formats.write(body, None, self._target.config.place))
+        except Failed as error:
+            return failed(error.failure, may_have_acted=True)
 
-    def response(self) -> tuple[bytes, str | None]:
-        result = self._result.body if isinstance(self._result, Message) else self._result
-        return formats.write(result, None, self._target.config.place)
+    def digest(self) -> str:
+        return self._digest
 
-    def preview(self) -> list[dict[str, Any]]:
-        return [
-            {"call": self._target.config.call, "body": copy.deepcopy(with_plain_lists(self._scope["body"]))}
-        ]
+    def preview(self) -> dict[str, Any]:
+        return {
+            "call": self._target.config.call,
+            "body": copy.deepcopy(with_plain_lists(self._scope["body"])),
+        }

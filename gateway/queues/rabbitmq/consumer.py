@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import structlog
 
 from gateway.amqp import Broker, ConsumerChannel, Delivery, Refused
-from gateway.queues import prefetch as window
+from gateway.queues.rabbitmq import prefetch
 from gateway.util.errors import BrokerUnreachable
 from gateway.util.tasks import wait_for_event
 
@@ -18,12 +18,12 @@ _RETRY_EVERY = 0.25
 _RETRY_REFUSED_EVERY = 2.0
 # A window sized for small bodies may meet large ones. Past the first mark the owner should pass
 # messages on rather than keep them; past the second we stop reading from the broker.
-_OVERFLOW, _HARD_LIMIT = 2 * window.BUDGET, 3 * window.BUDGET
+_OVERFLOW, _HARD_LIMIT = 2 * prefetch.BUDGET, 3 * prefetch.BUDGET
 
 
 @dataclass
 class Capacity:
-    """What the owner of an intake can take on."""
+    """What the owner of a consumer can take on."""
 
     concurrency: int
     tight: bool = False  # see queues.prefetch
@@ -43,11 +43,11 @@ class Consumer:
         capacity: Capacity,
         busy: set["Consumer"],
     ) -> None:
-        """`busy` is shared by a worker's intakes, which divide one memory budget."""
+        """`busy` is shared by a worker's consumers, which divide one memory budget."""
         self.queue = queue
         self.problem: str | None = "starting"
         self.declared = False
-        self.in_hand = 0
+        self.unacknowledged = 0
         self._broker = broker
         self._declare = declare
         self._receive = receive
@@ -59,7 +59,7 @@ class Consumer:
         self._wake = asyncio.Event()
         self._bytes = 0
         self._body_size = 0.0
-        self._arrived = 0
+        self.arrived = 0
         self._review_at = 0
         self._was_full = False
         self._rate = 0.0
@@ -71,7 +71,7 @@ class Consumer:
 
     @property
     def overflowing(self) -> bool:
-        return self._bytes > _OVERFLOW and self.in_hand > 1
+        return self._bytes > _OVERFLOW and self.unacknowledged > 1
 
     def want(self, wanted: bool) -> None:
         if wanted != self._wanted:
@@ -83,9 +83,9 @@ class Consumer:
         now = time.monotonic()
         arrived, since = self._measured
         if now - since > 0.1:
-            self._rate = (self._rate + (self._arrived - arrived) / (now - since)) / 2
-            self._measured = (self._arrived, now)
-        if self._arrived == arrived and not self.in_hand:
+            self._rate = (self._rate + (self.arrived - arrived) / (now - since)) / 2
+            self._measured = (self.arrived, now)
+        if self.arrived == arrived and not self.unacknowledged:
             self._busy.discard(self)
         elif self._channel is not None and self._channel.window:
             self._was_full = self._channel.full
@@ -105,7 +105,7 @@ class Consumer:
 
     def release(self, delivery: Delivery) -> None:
         """Acknowledge, if the delivery's channel still lives; if not, the broker delivers it again."""
-        self.in_hand -= 1
+        self.unacknowledged -= 1
         self._bytes -= len(delivery.body)
         if delivery.channel.open:
             delivery.channel.ack(delivery)
@@ -116,9 +116,9 @@ class Consumer:
 
     def _arrive(self, delivery: Delivery) -> None:
         size = len(delivery.body)
-        self.in_hand += 1
+        self.unacknowledged += 1
         self._bytes += size
-        self._arrived = arrived = self._arrived + 1
+        self.arrived = arrived = self.arrived + 1
         self._body_size += (size - self._body_size) / (32 if arrived > 32 else arrived)
         if self._bytes > _OVERFLOW:
             self._wake.set()
@@ -179,15 +179,15 @@ class Consumer:
         was_full, self._was_full = self._was_full, False
         if was_full:
             self._busy.add(self)
-        budget = window.BUDGET / max(len(self._busy), 1)
-        wanted = window.wanted(
+        budget = prefetch.BUDGET / max(len(self._busy), 1)
+        wanted = prefetch.wanted(
             capacity.concurrency, self._body_size, budget, self._rate, capacity.pace, capacity.tight
         )
         if not present:
-            return min(wanted, window.FIRST_TIGHT if capacity.tight else window.FIRST)
+            return min(wanted, prefetch.FIRST_TIGHT if capacity.tight else prefetch.FIRST)
         # Only a full window is changed: that is when its size matters, and when a change is safe.
         pressed = was_full or self._bytes > _OVERFLOW
-        if pressed and window.worth_changing(present, wanted, capacity.concurrency, capacity.tight):
+        if pressed and prefetch.worth_changing(present, wanted, capacity.concurrency, capacity.tight):
             return wanted
         return present
 
@@ -200,7 +200,7 @@ class Consumer:
         self._wake.set()
 
     async def close(self) -> None:
-        """All that is in hand goes back to the queue. Unless it has ended, the intake then starts again."""
+        """What is unacknowledged goes back to the queue. Unless it has ended, it then starts again."""
         self._busy.discard(self)
         if self._channel is not None:
             await self._channel.close()

@@ -9,11 +9,12 @@ from gateway.config import Project
 from gateway.engine.controls import Controls
 from gateway.engine.isolation import Isolation
 from gateway.engine.journal import Journal
+from gateway.engine.middleware.circuit_breaker import Breakers
+from gateway.engine.records.exactly_once import TargetDatabases
 from gateway.model.envelope import new_id
-from gateway.queues.consumer import Consumer
-from gateway.queues.guard import Breakers
-from gateway.queues.once import RepeatGuards
+from gateway.queues.rabbitmq.consumer import Consumer
 from gateway.store import Database, ParkingWriter
+from gateway.store.claims import Claims
 from gateway.telemetry import Telemetry
 
 
@@ -28,7 +29,8 @@ class Shared:
         self.controls = Controls(broker, database, project)
         self.telemetry = Telemetry(self.worker_id)
         self.breakers = Breakers()
-        self.repeats = RepeatGuards(database)
+        self.claims = Claims(database)
+        self.target_databases = TargetDatabases(database)
         self.isolation = Isolation()
         self.busy: set[Consumer] = set()  # they divide one memory budget
 
@@ -43,6 +45,7 @@ class Shared:
         await asyncio.gather(self._close_store(), self.broker.close())
 
     async def _close_store(self) -> None:
-        await self.repeats.close()
+        await self.claims.flush()
+        await self.target_databases.close()
         await self.journal.flush()
         await self.database.close()

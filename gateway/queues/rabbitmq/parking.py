@@ -8,16 +8,17 @@ import asyncio
 import time
 from functools import partial
 
-from gateway.amqp import Delivery
+from gateway.amqp import Broker, Delivery
+from gateway.engine.controls import Controls
 from gateway.model.deadletters import from_dead_letter
 from gateway.model.envelope import Envelope, NotAnEnvelope, unpack
 from gateway.model.orphans import orphaned, unreadable
 from gateway.model.properties import read_headers
 from gateway.pipeline import Pipeline
-from gateway.queues.consumer import Capacity, Consumer
-from gateway.queues.declarations import Declarations
-from gateway.queues.settle import Receipt, Settler
-from gateway.queues.shared import Shared
+from gateway.queues.rabbitmq.consumer import Capacity, Consumer
+from gateway.queues.rabbitmq.declarations import Declarations
+from gateway.queues.rabbitmq.settle import Received, Settler
+from gateway.telemetry import Telemetry
 from gateway.util.tasks import wait_for_event
 
 _UNKNOWN_ROUTE = "unknown"
@@ -26,44 +27,51 @@ _GROUP = 500
 
 class Drainer:
     def __init__(
-        self, shared: Shared, pipelines: dict[str, Pipeline], layout: Declarations, settler: Settler
+        self,
+        broker: Broker,
+        controls: Controls,
+        telemetry: Telemetry,
+        pipelines: dict[str, Pipeline],
+        declarations: Declarations,
+        settler: Settler,
+        busy: set[Consumer],
     ) -> None:
-        self._shared = shared
+        self._names, self._controls, self._telemetry = broker.names, controls, telemetry
         self._pipelines = pipelines
         self._settler = settler
         self._route_of = {pipeline.route.from_.queue: name for name, pipeline in pipelines.items()}
-        self._intake = Consumer(
-            shared.broker,
-            shared.broker.names.parking,
-            layout.declare_shared,
+        self._consumer = Consumer(
+            broker,
+            broker.names.parking,
+            declarations.declare_shared,
             self._receive,
             Capacity(_GROUP),
-            shared.busy,
+            busy,
         )
 
     async def run(self, stopping: asyncio.Event) -> None:
-        intake, controls = self._intake, self._shared.controls
+        consumer, controls = self._consumer, self._controls
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(intake.run())
+                tasks.create_task(consumer.run())
                 while not await wait_for_event(stopping, 0.25):
-                    intake.want(controls.owned and not controls.store_problem)
-                    intake.tick()
-                intake.end()
-            while intake.in_hand:
+                    consumer.want(controls.owned and not controls.store_problem)
+                    consumer.tick()
+                consumer.end()
+            while consumer.unacknowledged:
                 await asyncio.sleep(0.01)
         finally:
-            await intake.close()
+            await consumer.close()
 
-    def _receive(self, intake: Consumer, delivery: Delivery) -> None:
+    def _receive(self, consumer: Consumer, delivery: Delivery) -> None:
         now = time.time()
         envelope, counted = self._read(delivery, now)
         pipeline = self._pipelines.get(envelope.route)
         then = None
         if pipeline and not counted:
             pipeline.identify(envelope)
-            then = self._shared.telemetry.observer(pipeline.route).parked
-        self._settler.store(Receipt(intake, delivery, envelope, now), then)
+            then = self._telemetry.observer(pipeline.route).parked
+        self._settler.store(Received(consumer, delivery, envelope), then)
 
     def _read(self, delivery: Delivery, now: float) -> tuple[Envelope, bool]:
         """The envelope to park, and whether its route has already counted it as parked."""
@@ -75,7 +83,7 @@ class Drainer:
             else None
         )
         # A producer's body is never read as an envelope, or it could forge one.
-        if isinstance(died_in, str) and not self._shared.broker.names.is_ours(died_in):
+        if isinstance(died_in, str) and not self._names.is_ours(died_in):
             route_of = partial(_route_or_queue, self._route_of)
             envelope = from_dead_letter(
                 raw_properties, body, delivery.exchange, delivery.routing_key, route_of, now

@@ -1,7 +1,6 @@
 """Puts a message somewhere durable, and only then acknowledges it. No other module acknowledges."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -11,12 +10,13 @@ import structlog
 from gateway.amqp import Broker, Delivery, Refused
 from gateway.amqp.delays import DUE_WITHIN, choose_tier
 from gateway.engine.controls import Controls
+from gateway.engine.work import Work
 from gateway.model.envelope import Envelope, pack
 from gateway.model.failures import Failure
 from gateway.model.properties import write_properties
 from gateway.model.publishing import BROKER_AWAY
-from gateway.queues.consumer import Consumer
-from gateway.queues.declarations import Declarations
+from gateway.queues.rabbitmq.consumer import Consumer
+from gateway.queues.rabbitmq.declarations import Declarations
 from gateway.store import ParkingWriter
 from gateway.util.errors import BrokerUnreachable, StoreUnreachable
 from gateway.util.tasks import spawn
@@ -31,26 +31,21 @@ _LINGER = 0.02
 Then = Callable[[Envelope], None] | None
 
 
-class Receipt:
-    """A message in hand, and the delivery to acknowledge for it."""
+class Received(Work):
+    """A message, and the delivery to acknowledge for it."""
 
-    __slots__ = ("delivery", "envelope", "intake", "received_at")
+    def __init__(self, consumer: Consumer, delivery: Delivery, envelope: Envelope) -> None:
+        self.consumer, self.delivery, self.envelope = consumer, delivery, envelope
 
-    def __init__(self, intake: Consumer, delivery: Delivery, envelope: Envelope, received_at: float) -> None:
-        self.intake = intake
-        self.delivery = delivery
-        self.envelope = envelope
-        self.received_at = received_at
-
-    @property
-    def void(self) -> bool:
-        """Its channel has closed, so the broker delivers it again, whatever we do."""
-        return not self.delivery.channel.open
+    def owned(self, seconds: float = 0.0) -> bool:
+        """Once its channel has closed, the broker delivers it again, whatever we do."""
+        return self.delivery.channel.open
 
 
-def finish(receipt: Receipt) -> None:
-    """For a message that has reached its end, or that is safe elsewhere, or whose receipt is void."""
-    receipt.intake.release(receipt.delivery)
+def finish(work: Received) -> None:
+    """For a message that has reached its end, or that is safe elsewhere, or that is no longer ours."""
+    work.released = True
+    work.consumer.release(work.delivery)
 
 
 async def park_fetched(parking: ParkingWriter, group: list[tuple[Delivery, Envelope]]) -> None:
@@ -64,54 +59,53 @@ class Settler:
     """Each method returns at once, calls `then` when the message is durable, and does not give up."""
 
     def __init__(
-        self, broker: Broker, layout: Declarations, parking: ParkingWriter, controls: Controls
+        self, broker: Broker, declarations: Declarations, parking: ParkingWriter, controls: Controls
     ) -> None:
         self._names = broker.names
         self._publisher = broker.publisher("", _LINGER)
-        self._layout = layout
+        self._declarations = declarations
         self._parking = parking
         self._controls = controls
 
-    def postpone(self, receipt: Receipt, then: Then = None) -> None:
-        """Back to the route's retry queue, at the envelope's due time."""
-        self._move(receipt, self._to_retry, then)
+    def postpone(self, work: Received, wait: float, then: Then = None) -> None:
+        """Back to the route's retry queue, after that many seconds."""
+        self._move(work, partial(self._to_retry, wait), then)
 
-    def isolate(self, receipt: Receipt, then: Then = None) -> None:
-        self._move(receipt, self._to_suspects, then)
+    def isolate(self, work: Received, then: Then = None) -> None:
+        self._move(work, self._to_suspects, then)
 
-    def park(self, receipt: Receipt, then: Then = None) -> None:
+    def park(self, work: Received, then: Then = None) -> None:
         """Into the store or, while that takes no writes, the parking queue."""
         if self._controls.store_problem:
-            self._move(receipt, self._to_parking_queue, then)
-        elif receipt.void:
-            finish(receipt)
+            self._move(work, self._to_parking_queue, then)
+        elif not work.owned():
+            finish(work)
         else:
-            self._parking.park(receipt.envelope).add_done_callback(partial(self._stored, receipt, then))
+            self._parking.park(work.envelope).add_done_callback(partial(self._stored, work, then))
 
-    def store(self, receipt: Receipt, then: Then = None) -> None:
+    def store(self, work: Received, then: Then = None) -> None:
         """For the parking queue's own messages. One that the store does not take goes to the queue's end."""
-        stored = partial(self._stored, receipt, then, pause=1.0)
-        self._parking.park(receipt.envelope).add_done_callback(stored)
+        stored = partial(self._stored, work, then, pause=1.0)
+        self._parking.park(work.envelope).add_done_callback(stored)
 
-    def _stored(self, receipt: Receipt, then: Then, write: "asyncio.Future[Any]", pause: float = 0) -> None:
+    def _stored(self, work: Received, then: Then, write: "asyncio.Future[Any]", pause: float = 0) -> None:
         error = asyncio.CancelledError() if write.cancelled() else write.exception()
         if error is None:
-            self._durable(receipt, then)
+            self._durable(work, then)
             return
         if isinstance(error, StoreUnreachable):
             self._controls.store_failed(error)
         else:
-            log.error("the store refuses a message", route=receipt.envelope.route, exc_info=error)
+            log.error("the store refuses a message", route=work.envelope.route, exc_info=error)
         # If the write did commit after all, the store knows this copy by the envelope's id.
-        write.get_loop().call_later(pause, self._move, receipt, self._to_parking_queue, then)
+        write.get_loop().call_later(pause, self._move, work, self._to_parking_queue, then)
 
-    def _to_retry(self, envelope: Envelope) -> "asyncio.Future[Failure | None]":
-        wait = envelope.due_at - time.time()
-        if wait <= DUE_WITHIN:
+    def _to_retry(self, wait: float, envelope: Envelope) -> "asyncio.Future[Failure | None]":
+        tier = choose_tier(self._declarations.tiers, wait) if wait > DUE_WITHIN else 0
+        envelope.wait_left = max(wait - tier / 1000, 0.0)
+        if not tier:
             return self._publish("", self._names.retry(envelope.route), envelope)
-        return self._publish(
-            self._names.delay(choose_tier(self._layout.tiers, wait)), envelope.route, envelope
-        )
+        return self._publish(self._names.delay(tier), envelope.route, envelope)
 
     def _to_suspects(self, envelope: Envelope) -> "asyncio.Future[Failure | None]":
         return self._publish("", self._names.suspect(envelope.route), envelope)
@@ -123,27 +117,27 @@ class Settler:
         return self._publisher.publish(exchange, key, _ENVELOPE, pack(envelope))
 
     def _move(
-        self, receipt: Receipt, send: Callable[[Envelope], "asyncio.Future[Failure | None]"], then: Then
+        self, work: Received, send: Callable[[Envelope], "asyncio.Future[Failure | None]"], then: Then
     ) -> None:
         def sent(verdict: "asyncio.Future[Failure | None]") -> None:
             if (failure := verdict.result()) is None:
-                self._durable(receipt, then)
+                self._durable(work, then)
             else:
-                spawn(self._insist(receipt, send, failure, then))
+                spawn(self._insist(work, send, failure, then))
 
-        if receipt.void:
-            finish(receipt)
+        if not work.owned():
+            finish(work)
         else:
-            send(receipt.envelope).add_done_callback(sent)
+            send(work.envelope).add_done_callback(sent)
 
     async def _insist(
         self,
-        receipt: Receipt,
+        work: Received,
         send: Callable[[Envelope], Awaitable[Failure | None]],
         failure: Failure | None,
         then: Then,
     ) -> None:
-        envelope = receipt.envelope
+        envelope = work.envelope
         backoff = 0.1
         while failure is not None:
             if failure.code != BROKER_AWAY and backoff == 0.1:
@@ -155,12 +149,12 @@ class Settler:
                 )
             await asyncio.sleep(backoff)
             backoff = min(backoff * 2, _LONGEST_BACKOFF)
-            if receipt.void:
-                finish(receipt)
+            if not work.owned():
+                finish(work)
                 return
             if failure.code in ("unroutable", "no_exchange"):
                 try:
-                    await self._layout.fix(envelope.route)
+                    await self._declarations.fix(envelope.route)
                 except (BrokerUnreachable, Refused):
                     continue
             elif failure.code == "refused":
@@ -168,13 +162,13 @@ class Settler:
                 if envelope.failure is None:
                     envelope.failure, envelope.reason = failure, "permanent"
                 if not self._controls.store_problem:
-                    self.park(receipt, then)
+                    self.park(work, then)
                     return
                 continue
             failure = await send(envelope)
-        self._durable(receipt, then)
+        self._durable(work, then)
 
-    def _durable(self, receipt: Receipt, then: Then) -> None:
-        finish(receipt)
+    def _durable(self, work: Received, then: Then) -> None:
+        finish(work)
         if then is not None:
-            then(receipt.envelope)
+            then(work.envelope)

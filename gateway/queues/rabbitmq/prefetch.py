@@ -7,16 +7,16 @@ FIRST = 8
 # A tight window can grow only while it is full, and a stopping worker counts on its peers' having room.
 FIRST_TIGHT = 32
 _MOST = 2000
-# What a worker's busy queues share, and what a message in hand costs beside its body.
+# What a worker's busy queues share, and what a message in flight costs beside its body.
 BUDGET, OVERHEAD = 32 * 2**20, 4096
-# Enough in hand to bridge the round trip of an ack, and never more than is done within a minute.
+# Enough in flight to bridge the round trip of an ack, and never more than is done within a minute.
 _AHEAD, _LONGEST_WAIT = 0.1, 20.0
 
 
 def wanted(
     concurrency: int, body_size: float, budget: float, rate: float, pace: float | None, tight: bool
 ) -> int:
-    """`tight`: whatever is in hand at a crash is parked as `unknown_outcome`, so fetch nothing ahead."""
+    """`tight`: what is unacknowledged at a crash may end as `unknown_outcome`, so fetch nothing ahead."""
     window = float(concurrency) if tight else max(concurrency, min(2 * concurrency + rate * _AHEAD, _MOST))
     window = min(window, budget / (body_size + OVERHEAD))
     if pace is not None:

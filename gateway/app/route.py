@@ -1,0 +1,251 @@
+"""One running route: its runner and its queues, steered by the reasons for which it is stopped."""
+
+import asyncio
+import math
+import time
+from contextlib import suppress
+from functools import partial
+
+import structlog
+
+from gateway.amqp import BLOCKED
+from gateway.app.shared import Shared
+from gateway.clients import Clients
+from gateway.components.sources import outbox
+from gateway.engine.assembly import Limits, chains_for
+from gateway.engine.executor import Executor
+from gateway.engine.middleware.circuit_breaker import CircuitBreaker
+from gateway.engine.middleware.rate_limit import RateLimit
+from gateway.engine.middleware.trace import trace
+from gateway.engine.records import RouteRecords
+from gateway.engine.records.coverage import Coverage
+from gateway.engine.runner import Runner
+from gateway.engine.stops import MassFailure, Stops, in_maintenance
+from gateway.model.condition import RouteCondition, State
+from gateway.pipeline import Pipeline
+from gateway.queues.ordered import Ordered
+from gateway.queues.rabbitmq import RabbitQueue
+from gateway.queues.rabbitmq.consumer import Capacity
+from gateway.queues.rabbitmq.declarations import Declarations
+from gateway.queues.rabbitmq.settle import Settler
+from gateway.store.pauses import return_allowance, take_allowance
+from gateway.util.errors import StoreUnreachable
+from gateway.util.tasks import spawn, wait_for_event
+
+log = structlog.get_logger()
+
+# A Retry-After up to this long is sat out with the messages in flight.
+_SHORT_HOLD = 5.0
+_NOTHING_TO_FETCH_PAUSE = 0.5
+
+
+class RunningRoute:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        shared: Shared,
+        declarations: Declarations,
+        settler: Settler,
+        clients: Clients,
+    ) -> None:
+        self.route = route = pipeline.route
+        self.running = False  # its predecessor, from before a reload, has ended
+        self._shared = shared
+        self._ending = asyncio.Event()
+        self._started = False
+        self._trickling: asyncio.Task[None] | None = None
+
+        broker, name, observer = shared.broker, route.name, shared.telemetry.observer(route)
+        mass_failure = MassFailure(when.parked_ratio, when.min) if (when := route.pause_when) else None
+        self._stops = Stops(self.review, mass_failure, partial(shared.controls.pause_automatically, name))
+        self._stops.set({State.DISCONNECTED: "starting"})
+        probe = route.breaker and route.breaker.probe
+        self._breaker = CircuitBreaker(
+            name,
+            shared.breakers.of(route),
+            self.review,
+            partial(clients.probe, probe, name) if probe else None,
+        )
+        self._rate = RateLimit(self._stops, self._breaker.refuses)
+        self.coverage = None
+        if pipeline.may_act_twice and not (route.dedupe or route.ordering):
+            mode = " ".join([name, *(str(branch.target.idempotent) for branch in pipeline.branches)])
+            self.coverage = Coverage(name, mode, broker, shared.database, self._caught_up)
+        chains = chains_for(pipeline, Limits(self._stops, self._rate, self._breaker, trace(observer)))
+        executor = Executor(route.retry.max_attempts, chains, self._records(pipeline))
+        journal = shared.journal.record if route.journal else None
+        self.runner = Runner(pipeline, executor.run, self._stops, observer, shared.isolation, journal)
+
+        self._capacity = capacity = Capacity(pipeline.concurrency, tight=pipeline.may_act_twice)
+        self._rabbit = rabbit = RabbitQueue(
+            self.runner, observer, broker, declarations, settler, capacity, shared.busy
+        )
+        self._ordered = Ordered(
+            pipeline, self.runner, rabbit, capacity, shared.worker_id, broker, shared.parking
+        )
+        self._source = self._ordered.arrivals.source if self._ordered.arrivals else rabbit.source(capacity)
+        self._consumers = (self._source, rabbit.retry, rabbit.suspects.consumer)
+
+    def _records(self, pipeline: Pipeline) -> RouteRecords | None:
+        shared, pace = self._shared, self._rate.pace
+        if not (pipeline.may_act_twice or self.route.dedupe):
+            return None
+        return RouteRecords(
+            self.route,
+            shared.claims,
+            shared.target_databases,
+            self.coverage,
+            pipeline.unpacked,
+            lambda: shared.controls.store_problem,
+            lambda: not pace.free,
+        )
+
+    async def _caught_up(self) -> bool:
+        return await self._rabbit.caught_up(self._source)
+
+    @property
+    def in_flight(self) -> int:
+        return sum(consumer.unacknowledged for consumer in self._consumers) + self._ordered.turns.in_flight
+
+    @property
+    def declared(self) -> bool:
+        return all(consumer.declared for consumer in self._consumers)
+
+    def start(self) -> None:
+        self._started = True
+        self.review()
+
+    def drain(self) -> None:
+        self._ending.set()
+        self._rabbit.suspects.wake.set()
+        self.review()
+        for consumer in self._consumers:
+            consumer.end()
+
+    async def run(self) -> None:
+        """Returns once the route is drained. Cancelled, it leaves what is in flight to be redelivered."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for consumer in self._consumers:
+                    tasks.create_task(consumer.run())
+                tasks.create_task(self._rabbit.suspects.run(self._ending))
+                tasks.create_task(self._ordered.run(self._ending))
+            while self.in_flight or self.runner.busy or self._trickling:
+                await asyncio.sleep(0.01)
+        finally:
+            await asyncio.gather(*(consumer.close() for consumer in self._consumers))
+        await self._ordered.close()
+
+    def tick(self) -> None:
+        """Called a few times a second."""
+        was_stuck = self.runner.stuck
+        self.runner.watch(time.monotonic())
+        if self.runner.stuck and not was_stuck:
+            log.error("a call has outlived its deadline; restart this worker", route=self.route.name)
+        self.review()
+        self._source.tick()
+        self._rabbit.retry.tick()
+
+    def review(self) -> None:
+        now, pace, shared = time.monotonic(), self._rate.pace, self._shared
+        if self.route.rate_limit:
+            workers = max(shared.telemetry.sharing.get(self.route.name, 1), shared.siblings)
+            pace.limit = self.route.rate_limit / workers
+        self._rate.tick(now)
+        if self._breaker.tick():
+            pace.ramp_up(now)
+        self._capacity.pace = pace.rate(now)
+        reasons = self._reasons_to_stop(now)
+        if self._stops.reasons and not reasons:
+            self._rabbit.suspects.wake.set()
+        self._stops.set(reasons)
+        self.runner.review(now)
+
+        trickle = self._may_trickle(now)
+        self._source.want(self._ordered.steer(trickle, self.route.name in shared.controls.ordered_routes))
+        self._rabbit.retry.want(not reasons)
+        if trickle and self._trickling is None:
+            self._trickling = spawn(self._trickle())
+
+    def _reasons_to_stop(self, now: float) -> dict[State, str]:
+        route, controls = self.route, self._shared.controls
+        stops = {}
+        if self._ending.is_set():
+            stops[State.DRAINING] = "finishing the calls in flight"
+        elif not (self._started and self.running):
+            stops[State.DISCONNECTED] = controls.not_ready or "starting"
+        if pause := controls.pause_of(route.name):
+            stops[State.PAUSED] = pause.describe()
+        if (window := route.maintenance) and in_maintenance(window.start, window.end, window.tz, time.time()):
+            stops[State.MAINTENANCE] = f"maintenance window {window.daily} {window.tz}"
+        # On other routes, only single messages wait for the store.
+        if (route.dedupe or route.ordering) and controls.store_problem:
+            stops[State.WAITING_FOR_STORE] = controls.store_problem
+        if self._breaker.all_open:
+            stops[State.BREAKER_OPEN] = "; ".join(
+                f"{destination} is failing: {breaker.cause.error}"
+                for destination, breaker in self._breaker.breakers.items()
+                if breaker.cause
+            )
+        hold = self._rate.pace.hold_until - now
+        if hold > (0 if State.RATE_LIMITED in self._stops.reasons else _SHORT_HOLD):
+            stops[State.RATE_LIMITED] = f"the target asked for a pause; {math.ceil(hold)} s are left"
+        return stops
+
+    def _may_trickle(self, now: float) -> bool:
+        """Whether a stopped route may try single messages: a batch that an operator allows, or a probe."""
+        stops = self._stops.reasons
+        if not stops or stops.keys() - {State.PAUSED, State.BREAKER_OPEN}:
+            return False
+        pause = self._shared.controls.pause_of(self.route.name)
+        if pause and not pause.allowance:
+            return False
+        return State.BREAKER_OPEN not in stops or self._breaker.probe_due(now)
+
+    async def _trickle(self) -> None:
+        try:
+            with suppress(StoreUnreachable):
+                while self._may_trickle(time.monotonic()):
+                    most = 1 if State.BREAKER_OPEN in self._stops.reasons else self._capacity.concurrency
+                    if not await self._let_through(most):
+                        await wait_for_event(self._ending, _NOTHING_TO_FETCH_PAUSE)
+                    while self.in_flight and self._stops.reasons and not self._ending.is_set():
+                        await asyncio.sleep(0.005)
+        finally:
+            self._trickling = None
+
+    async def _let_through(self, most: int) -> int:
+        database, pause = self._shared.database, self._shared.controls.pause_of(self.route.name)
+        allowed = await take_allowance(database, pause, most) if pause else most
+        source, retry = self._source, self._rabbit.retry
+        fetchers = [self._ordered.fetch, retry.fetch]
+        if self.route.ordering is None:
+            # A probe should be a fresh message; a batch should be the oldest.
+            fetchers.insert(2 if pause else 0, source.fetch)
+        fetched = 0
+        for fetch in fetchers:
+            while fetched < allowed and not source.overflowing and not retry.overflowing and await fetch():
+                fetched += 1
+        if pause and fetched < allowed:
+            await return_allowance(database, pause, allowed - fetched)
+        return fetched
+
+    def condition(self) -> RouteCondition:
+        broker, reasons, retry = self._shared.broker, dict(self._stops.reasons), self._rabbit.retry
+        if not self._ending.is_set():
+            problem = broker.away or self._source.problem or retry.problem
+            problem = problem or outbox.problems.get(self.route.name)
+            if problem and (broker.away or self._started):
+                reasons[State.DISCONNECTED] = problem
+        if broker.problem == BLOCKED:
+            reasons[State.BLOCKED] = BLOCKED
+        return RouteCondition(
+            next((state for state in State if state in reasons), State.CONSUMING),
+            reasons,
+            self._breaker.conditions(),
+            self.in_flight,
+            self._capacity.pace,
+            self._source.consuming or retry.consuming,
+            self.runner.stuck,
+            self.coverage.mode if self.coverage else "",
+        )

@@ -1,0 +1,91 @@
+"""The unit of work: one request of a message, to a target, for an item, or as a reply."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from gateway.engine.breaker import Admission
+from gateway.engine.target import Reply, Request, Target
+from gateway.engine.work import Work
+from gateway.expressions import Expression
+from gateway.model.envelope import Envelope
+from gateway.model.outcome import Outcome
+from gateway.model.progress import IN_DOUBT, CallRecord
+
+NEW_CALL = CallRecord()
+
+
+@dataclass(frozen=True, slots=True)
+class ForEach:
+    items: Expression
+    name: str
+    key: Expression | None
+    at_once: int
+    volatile: bool  # a lookup, a hook or the clock may give the same message other items at each try
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    index: int
+    label: str  # starts the keys of its calls: its index, and a digest of its `when`
+    destination: str
+    target: Target
+    reply: Reply | None = None
+    for_each: ForEach | None = None
+
+
+class Recorder(Protocol):
+    """Keeps a message's progress in the store."""
+
+    logs: bool  # else it takes no intents
+
+    async def intend(self, key: str, record: CallRecord) -> bool:
+        """Make it durable that this call is about to leave. False if that cannot be done."""
+
+    def note(self, key: str, record: CallRecord) -> None:
+        """Written soon, and before the next intent."""
+
+    def holds(self) -> bool:
+        """Whether a copy of the message will be kept from a call that leaves now."""
+
+
+class Call:
+    # Set by the executor, and by the middleware.
+    work: Work
+    recorder: Recorder | None = None
+    transaction: Any = None
+    in_doubt = False
+    admission: Admission | None = None
+    # Set by the plan.
+    number: int | None = None
+    idempotency_key = ""
+    reply: Callable[[bytes], Request] | None = None
+
+    def __init__(self, key: str, envelope: Envelope, branch: Branch, request: Request, safe: bool) -> None:
+        """An item has an `envelope` of its own, with its id and its span. `safe`: a repeat does no harm."""
+        self.key, self.envelope, self.branch, self.request, self.safe = key, envelope, branch, request, safe
+
+    @property
+    def record(self) -> CallRecord:
+        return self.work.envelope.calls.get(self.key, NEW_CALL)
+
+    def keep(self, record: CallRecord) -> None:
+        self.work.envelope.calls[self.key] = record
+        if self.recorder:
+            self.recorder.note(self.key, record)
+
+    def as_in_doubt(self) -> CallRecord:
+        record = replace(self.record, state=IN_DOUBT, revision=self.envelope.revision, waited=False)
+        if not self.safe or self.branch.target.idempotent is True or record.idempotency_key:
+            return record
+        digest = self.request.digest()
+        return replace(
+            record, idempotency_key=self.idempotency_key, request_digest=digest, sent_at=self.work.now()
+        )
+
+
+Send = Callable[[Call], Awaitable[Outcome]]
+# Given the rest of the chain, it gives the chain with itself in front.
+Middleware = Callable[[Send], Send]

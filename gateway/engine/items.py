@@ -1,0 +1,84 @@
+"""Which item of a `for_each` is which, from one try to the next.
+
+An item is known by its `key`, else by its content and its place among equals. It keeps the number with which
+it was first sent, and a new item gets one that no request has used: under an inherited idempotency key, the
+target would answer from its cache, and the item would be lost.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from gateway.model.progress import BY_POSITION, DONE, NOT_STARTED, CallRecord, Progress
+
+BY_CONTENT = "-"
+
+_encode = msgspec.json.Encoder(enc_hook=repr, order="deterministic").encode
+
+
+def digest(data: bytes, size: int = 3) -> str:
+    return blake2b(data, digest_size=size).hexdigest()
+
+
+def keys_of(prefix: str, identities: Sequence[Any]) -> list[str]:
+    seen: Counter[str] = Counter()
+    keys = []
+    for identity in identities:
+        try:
+            key = prefix + digest(_encode(identity), 10)
+        except (TypeError, ValueError):  # from a hook: keys of mixed types, or text that is not Unicode
+            key = prefix + digest(ascii(identity).encode(), 10)
+        keys.append(f"{key}.{seen[key]}" if key in seen else key)
+        seen[key] += 1
+    return keys
+
+
+def enter(calls: Progress, label: str, keys: list[str], revision: int) -> list[CallRecord]:
+    """Give each key a record with a number.
+
+    Gives the records of items that may have had an effect, and that cannot be told from a new item.
+    """
+    present, scheme = set(keys), keys[0].split(" ")[1] if keys else ""
+    gone = {key: it for key, it in calls.items() if key not in present and key.startswith(f"{label} ")}
+    new = [(position, key) for position, key in enumerate(keys) if key not in calls]
+    # Under one `key`, another identity is another item.
+    maybe_same = [it for key, it in gone.items() if scheme == BY_CONTENT or key.split(" ")[1] != scheme]
+    for key, record in gone.items():
+        # After an edit, a number that had no effect is free: it now gives another idempotency key.
+        if record.state is NOT_STARTED and record.revision != revision:
+            del calls[key]
+        elif record.result is not None:
+            calls[key] = replace(record, result=None)  # its reply cannot be addressed any more
+    used = {
+        it.number
+        for key, it in calls.items()
+        if key.startswith(f"{label} ") or (it.revision == revision and key[0] != BY_POSITION)
+    }
+    # Items that are new at each try must still run out of attempts.
+    attempts = max((it.attempts for it in maybe_same if it.state is not DONE), default=0)
+    number = 0
+    for position, key in new:
+        number = max(number, position)
+        while number in used:
+            number += 1
+        used.add(number)
+        calls[key] = CallRecord(number=number, attempts=attempts)
+    unclear = [it for it in maybe_same if it.state is not NOT_STARTED] if new else []
+    return unclear + _place_by_position(calls, keys, revision)
+
+
+def _place_by_position(calls: Progress, keys: list[str], revision: int) -> list[CallRecord]:
+    """Gives the records that have no place, since an edit may have moved their items."""
+    unplaced = []
+    if placed := [key for key in calls if key[0] == BY_POSITION]:
+        by_number = {calls[key].number: key for key in keys}
+        for record in map(calls.pop, placed):
+            if record.revision != revision:
+                unplaced.append(record)
+            elif (key := by_number.get(record.number)) and calls[key].state is not DONE:
+                calls[key] = replace(record, number=calls[key].number)
+    return unplaced

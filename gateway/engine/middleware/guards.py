@@ -1,0 +1,110 @@
+"""The small middleware: each stops a request that must not leave, or bounds what may follow from it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from gateway.engine.call import Call, Middleware, Send
+from gateway.engine.middleware import answer
+from gateway.engine.stops import Stops
+from gateway.engine.work import Work
+from gateway.model.classify import under_repeat_rule
+from gateway.model.failures import Category
+from gateway.model.outcome import Outcome, held, verdict
+
+STORE_DELAY = 5.0
+# A request may take several timeouts, as with a token to fetch, and the event loop may be busy.
+_TIMEOUTS, _GRACE = 3, 20.0
+# A turn of the rate limit that is older than this would let calls go in a burst.
+_STALE_TURN = 0.1
+
+
+def controls(stops: Stops) -> Middleware:
+    def wrap(send: Send) -> Send:
+        def controlled(call: Call) -> Awaitable[Outcome]:
+            return (
+                answer(held())
+                if (stops.reasons or call.work.cancelled) and stops.hold(call.work)
+                else send(call)
+            )
+
+        return controlled
+
+    return wrap
+
+
+def concurrency(most: int) -> Middleware:
+    """For items that go side by side. Otherwise a message has one call in flight, and the runner counts."""
+    slots = asyncio.Semaphore(most)
+
+    def wrap(send: Send) -> Send:
+        async def limited(call: Call) -> Outcome:
+            async with slots:
+                return await send(call)
+
+        return limited
+
+    return wrap
+
+
+def expired(work: Work) -> Outcome | None:
+    expires_at = work.envelope.expires_at
+    if expires_at is None or work.ignore_expiry or (late := work.now() - expires_at) <= 0:
+        return None
+    return verdict(Category.EXPIRED, "expired", f"the message expired {late:,.0f}s before its call")
+
+
+def expiry(send: Send) -> Send:
+    return lambda call: answer(late) if (late := expired(call.work)) else send(call)
+
+
+def repeat_rule(send: Send) -> Send:
+    """A call that may have acted, and is not safe to repeat, is `unknown_outcome`."""
+
+    async def judged(call: Call) -> Outcome:
+        outcome = await send(call)
+        if outcome.may_have_acted and outcome.failure and not call.safe and call.transaction is None:
+            return replace(outcome, failure=under_repeat_rule(outcome.failure))
+        return outcome
+
+    return judged
+
+
+def intent(take_turn: Callable[[Call], Awaitable[bool]]) -> Middleware:
+    """Records that the call is about to leave, so that after a crash no record means that it never did."""
+
+    def wrap(send: Send) -> Send:
+        async def recorded(call: Call) -> Outcome:
+            if (recorder := call.recorder) is None or not recorder.logs:
+                return await send(call)
+            # Noted in the envelope too, for a try that is cancelled.
+            progress, before, began = call.work.envelope.calls, call.record, time.monotonic()
+            progress[call.key] = doubt = call.as_in_doubt()
+            if not await recorder.intend(call.key, doubt):
+                outcome = held(STORE_DELAY)
+            elif time.monotonic() - began > _STALE_TURN and not await take_turn(call):
+                outcome = held()
+            else:
+                outcome = await send(call)
+            # The executor notes what became of it before this is written.
+            call.keep(replace(before, revision=call.envelope.revision))
+            return outcome
+
+        return recorded
+
+    return wrap
+
+
+def ownership(send: Send) -> Send:
+    """The last look before a request: the message must stay ours for as long as that can take."""
+
+    def owned(call: Call) -> Awaitable[Outcome]:
+        work, timeout = call.work, call.branch.target.timeout
+        if not work.owned(timeout) or (call.recorder and not call.recorder.holds()):
+            return answer(held(1.0))
+        work.deadline = time.monotonic() + timeout * _TIMEOUTS + _GRACE
+        return send(call)
+
+    return owned

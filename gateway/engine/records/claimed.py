@@ -1,0 +1,82 @@
+"""A message's calls under a claim: logs their progress, and settles the claim by how they ended."""
+
+import time
+
+from gateway.engine.executor import Proceed
+from gateway.engine.plan import Plan
+from gateway.engine.work import Work
+from gateway.model import progress
+from gateway.model.outcome import Outcome, Result
+from gateway.model.progress import DONE, CallRecord, Progress
+from gateway.store.claim_rows import Action, Claim, as_parts
+from gateway.store.claims import Claims
+
+# Over what a call needs: one that began just before a renewal was missed still ends inside its lease.
+LEASE_MARGIN = 3.0
+
+
+class Claimed:
+    """The `Recorder` of one try."""
+
+    def __init__(self, claims: Claims, claim: Claim, safe: bool) -> None:
+        self._claims, self._claim, self._safe = claims, claim, safe
+        self.logs = claim.logs
+        self._calls: Progress = {}  # the envelope's
+        self._logged: Progress | None = None  # until the first write, what the log has already
+
+    async def run(self, plan: Plan, work: Work, proceed: Proceed, logged: Progress, *, wait: bool) -> Outcome:
+        """`wait` for the settlement of a delivery too."""
+        plan.recorder, self._calls, self._logged = self, plan.envelope.calls, logged
+        calls, action = self._calls, Action.DOUBT  # stands if the try is cancelled
+        try:
+            outcome = await proceed(plan, work)
+            left = plan.unclear or not all(_is_done(calls.get(call.key)) for call in plan.calls)
+            if outcome.result is Result.DELIVERED or (plan.count and not left):
+                action = Action.DONE
+            elif self._safe or not progress.doubts(calls):
+                action = Action.RELEASE
+        finally:
+            action = self._settle(action)
+        if action is not Action.DONE or wait or outcome.result is not Result.DELIVERED:
+            await self._claims.flush()
+        return outcome
+
+    def _settle(self, action: Action) -> Action:
+        calls, claim = self._calls, self._claim
+        owed = progress.owed_reply(calls) if calls else None
+        if owed and claim.continued and action is Action.DONE:
+            action = Action.RELEASE  # a redelivery then finds the response, and publishes it
+        parts = None
+        if action is not Action.DONE or owed:
+            items = [] if action is Action.DONE else progress.items_done(calls)
+            parts = as_parts(items, (owed.number or 0) if owed else None) or None
+            if parts or claim.has_log:
+                # Also what was not worth a write of its own.
+                self._claims.log(claim, self._news() if self.logs else calls)
+                if parts is None and (action is Action.DOUBT or any(map(_is_done, calls.values()))):
+                    parts = []
+        self._claims.settle(claim, action, parts)
+        return action
+
+    def _news(self) -> Progress:
+        """Once: all that the envelope knows and the log does not."""
+        logged, self._logged = self._logged, None
+        return {} if logged is None else {key: it for key, it in self._calls.items() if logged.get(key) != it}
+
+    async def intend(self, key: str, record: CallRecord) -> bool:
+        self.note(key, record)
+        return await self._claims.logged(self._claim)
+
+    def note(self, key: str, record: CallRecord) -> None:
+        if self.logs:
+            self._claims.log(self._claim, self._news() | {key: record})
+        elif record.result is not None and not self._safe:
+            self._claims.log(self._claim, {key: record})
+
+    def holds(self) -> bool:
+        claim = self._claim
+        return self._safe or time.monotonic() + claim.lease - LEASE_MARGIN < claim.held_until
+
+
+def _is_done(record: CallRecord | None) -> bool:
+    return record is not None and record.state is DONE

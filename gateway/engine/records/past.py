@@ -1,0 +1,43 @@
+"""What the store knows of a key's past, as progress of the message that has come with it."""
+
+from msgspec.structs import replace
+
+from gateway.engine.plan import Plan
+from gateway.model import progress
+from gateway.model.progress import ANY_CALL, BY_POSITION, DONE, IN_DOUBT, CallRecord, Progress
+from gateway.store.claim_rows import Found, State
+
+
+def read_log(found: Found, own_sender: int | None = None) -> Progress:
+    """With `own_sender`, what another has done is only a doubt: it may have been an identical message."""
+    logged: Progress = {}
+    for entry in found.log:
+        for key, record in entry.calls.items():
+            if record.state is DONE and own_sender not in (None, entry.sender):
+                record = replace(record, state=IN_DOUBT, result=None)
+            logged[key] = record
+    return logged
+
+
+def take_up(plan: Plan, found: Found, logged: Progress, *, came_again: bool, waited: bool) -> None:
+    """Go on where the key's last holder stopped. A reply is owed only by the message that `came_again`."""
+    calls, revision = plan.envelope.calls, plan.envelope.revision
+    plan.withdraw()
+    theirs = dict(logged)
+    if found.same_body:
+        # A first-release worker leaves only the numbers of its items, and never a response.
+        known = {record.number for record in logged.values() if record.revision is not None}
+        theirs |= progress.from_version_1([n for n in found.items_done if n not in known], None, revision)
+        if came_again and found.reply_owed is not None and not found.log:
+            number = found.reply_owed if plan.branch.for_each else None
+            key = BY_POSITION + ("" if number is None else str(number))
+            theirs[key] = CallRecord(IN_DOUBT, number, revision)
+    if found.state is State.LAPSED and not (found.log and found.log[-1].complete):
+        theirs[ANY_CALL] = CallRecord(IN_DOUBT, revision=revision)
+    for key, record in theirs.items():
+        if record.state is IN_DOUBT:
+            theirs[key] = replace(record, waited=waited)
+        elif record.result is not None and not came_again:
+            logged[key] = theirs[key] = replace(record, result=None)
+    progress.merge(calls, theirs)
+    plan.update()

@@ -1,0 +1,207 @@
+"""Takes a route's work from any queue, tries it, and hands back the action that the policy gives.
+
+A task of the pool tries waiting messages until there are none. So a busy route makes no task for each
+message, an idle one has none at all, and settling never takes up a place.
+"""
+
+import asyncio
+import math
+import random
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import Protocol
+
+from gateway.config.models.route import Route
+from gateway.engine import policy
+from gateway.engine.call import Branch
+from gateway.engine.executor import Proceed
+from gateway.engine.isolation import Isolation
+from gateway.engine.plan import Plan
+from gateway.engine.policy import Ack, Action, Hold, Park, Retry
+from gateway.engine.stops import Stops
+from gateway.engine.work import LONGEST_WAIT, Work
+from gateway.model.condition import State
+from gateway.model.envelope import Envelope
+from gateway.model.failures import Category, Failure, Stage
+from gateway.model.outcome import Outcome, failed, held
+from gateway.model.retry import ALONE_AFTER, GUILTY_AFTER
+from gateway.telemetry import RouteObserver
+from gateway.util.tasks import spawn
+
+_CRASH_LOOP = Failure(
+    Category.CRASH_LOOP,
+    Stage.RECEIVE,
+    "crash_loop",
+    "the worker died each time it tried this message, also when it tried no other",
+)
+_SUSPECTS_TIME_SLICE = 1.0
+
+
+class Planner(Protocol):
+    route: Route
+    branches: list[Branch]
+    may_act_twice: bool  # some branch is `idempotent: false` or `by_key`
+    concurrency: int
+    timeout: float  # the longest of its targets'
+    steps_timeout: float  # a try that is still in its steps after this long hangs
+
+    def plan(self, envelope: Envelope) -> Awaitable[Plan | Outcome]: ...
+
+    def identify(self, envelope: Envelope) -> None: ...
+
+
+class Runner:
+    def __init__(
+        self,
+        planner: Planner,
+        execute: Proceed,
+        stops: Stops,
+        observer: RouteObserver,
+        isolation: Isolation,
+        journal: Callable[[Envelope, str], None] | None = None,
+    ) -> None:
+        self.route, self.concurrency, self.timeout = planner.route, planner.concurrency, planner.timeout
+        self.may_act_twice, self.stops = planner.may_act_twice, stops
+        self.stuck = False
+        self._planner, self._execute, self._observer = planner, execute, observer
+        self._isolation, self._journal = isolation, journal
+        self._retry = planner.route.retry
+        self._waiting: deque[Work] = deque()
+        self._trying: set[Work] = set()
+        self._overdue: set[Work] = set()
+        self._tasks = 0
+        self._starting = 0  # tasks that have yet to take their first message
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._waiting or self._tasks or self._trying)
+
+    def submit(self, work: Work) -> None:
+        """Its queue's `settle` is called in the end, perhaps at once."""
+        if self.stops.reasons and self.stops.hold(work):
+            self.hand_back(work)
+            return
+        work.submitted_at = time.monotonic()
+        self._waiting.append(work)
+        if not self._starting:
+            self._add_tasks(1)
+
+    def let_pass(self, work: Work) -> None:
+        """It was fetched although the route is stopped: as a probe, or in an operator's batch."""
+        work.passes = frozenset(self.stops.reasons.keys() & {State.PAUSED, State.BREAKER_OPEN})
+        if State.PAUSED in work.passes:
+            work.time_slice = math.inf  # it would not come again
+
+    def hand_back(self, work: Work) -> None:
+        self._conclude(work, held())
+
+    def reject(self, work: Work, failure: Failure) -> None:
+        """For a message that fails without a try."""
+        envelope, outcome = work.envelope, failed(failure)
+        self._planner.identify(envelope)
+        self._observer.end(self._observer.begin(envelope, work.replay), envelope, outcome)
+        self._conclude(work, outcome)
+
+    async def try_suspect(self, take: Callable[[], Awaitable[Work | None]], *, alone: bool) -> bool:
+        """Take and try one message that may be what kills workers. False if there was none.
+
+        With `alone`, the other tries end before it is taken: a crash in that wait would count against it.
+        """
+        async with self._isolation.one_suspect:
+            async with AsyncExitStack() as isolated:
+                if alone:
+                    await isolated.enter_async_context(self._isolation.alone())
+                if (work := await take()) is None:
+                    return False
+                if work.crashes >= GUILTY_AFTER:
+                    self.reject(work, _CRASH_LOOP)
+                elif work.crashes < ALONE_AFTER:
+                    self.submit(work)
+                else:
+                    if not alone:
+                        await isolated.enter_async_context(self._isolation.alone())
+                    work.time_slice = _SUSPECTS_TIME_SLICE  # all other routes wait for it
+                    await self._try(work)
+            while not work.released:
+                await asyncio.sleep(0.002)
+        return True
+
+    def settled(self, work: Work, action: Action) -> None:
+        """What was decided is now durable. A replay keeps its own books."""
+        envelope = work.envelope
+        if isinstance(action, Ack):
+            outcome: str = action.result
+        elif envelope.failure is not None:
+            self._observer.parked(envelope)
+            return
+        else:
+            outcome = "retrying"
+            if isinstance(action, Retry):
+                self._observer.retrying(envelope)
+            elif isinstance(action, Hold) and action.delay:
+                self._observer.deferred(envelope)
+        if self._journal is not None:
+            self._journal(envelope, outcome)
+
+    def review(self, now: float) -> None:
+        """Hand back what a stop holds, and what has waited too long for its turn."""
+        waiting, stops = self._waiting, self.stops
+        if stops.reasons:
+            for _ in range(len(waiting)):
+                work = waiting.popleft()
+                (self.hand_back if stops.hold(work) else waiting.append)(work)
+        while waiting and now - waiting[0].submitted_at > LONGEST_WAIT:
+            self.hand_back(waiting.popleft())
+
+    def watch(self, now: float) -> None:
+        """The watchdog. It takes two looks, since after a frozen process every deadline is over."""
+        overdue = {work for work in self._trying if work.deadline < now}
+        self.stuck, self._overdue = not overdue.isdisjoint(self._overdue), overdue
+
+    def _add_tasks(self, most: int) -> None:
+        for _ in range(min(most, self.concurrency - self._tasks)):
+            self._tasks += 1
+            self._starting += 1
+            spawn(self._take_work())
+
+    async def _take_work(self) -> None:
+        waiting, isolation = self._waiting, self._isolation
+        self._starting -= 1
+        # A few at a time: where no try has to wait, as when all fail validation, this task takes them all.
+        self._add_tasks(min(len(waiting) - 1 - self._starting, 8))
+        try:
+            while waiting:
+                if isolation.over is not None:
+                    await isolation.over.wait()
+                elif (work := waiting.popleft()).owned():
+                    await self._try(work)
+                else:
+                    self.hand_back(work)
+        finally:
+            self._tasks -= 1
+
+    async def _try(self, work: Work) -> None:
+        envelope, planner, isolation = work.envelope, self._planner, self._isolation
+        work.deadline = time.monotonic() + planner.steps_timeout
+        self._trying.add(work)
+        isolation.trying += 1
+        token = self._observer.begin(envelope, work.replay)
+        try:
+            plan = await planner.plan(envelope)
+            outcome = await self._execute(plan, work) if isinstance(plan, Plan) else plan
+        finally:
+            isolation.trying -= 1
+            self._trying.remove(work)
+        self._observer.end(token, envelope, outcome)
+        self._conclude(work, outcome)
+
+    def _conclude(self, work: Work, outcome: Outcome) -> None:
+        envelope = work.envelope
+        action = policy.decide(self._retry, envelope, outcome, random.random(), work.replay)
+        if not isinstance(action, Ack):
+            policy.note(envelope, outcome, action, time.time())
+        work.queue.settle(work, action)
+        if self.stops.mass_failure and isinstance(action, Ack | Park) and not work.replay:
+            self.stops.ended(parked=isinstance(action, Park))

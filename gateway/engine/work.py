@@ -1,0 +1,63 @@
+"""A message while this worker owns it, and the queue that it goes back to."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from typing import Protocol
+
+from gateway.engine.policy import Action
+from gateway.model.condition import State
+from gateway.model.envelope import Envelope
+
+# No message waits unacknowledged for longer, for a slot or for the rate limit; it goes back to a queue.
+LONGEST_WAIT = 45.0
+
+
+class WorkQueue(Protocol):
+    """RabbitMQ, an ordered route's table, or a replay job. It hands its work to `Runner.submit`."""
+
+    def settle(self, work: "Work", action: Action) -> None:
+        """Returns at once, and does not give up. Tells `Runner.settled` when the action is durable."""
+
+
+class Work(ABC):
+    envelope: Envelope
+    queue: WorkQueue
+    crashes = 0  # how often it was in flight when a worker, or its connection, ended
+    passes: frozenset[State] = frozenset()  # stops that do not hold it: it is a probe, a batch or a replay
+    replay = False
+    ignore_expiry = False
+    time_slice = 10.0  # after this long it goes back to its queue between two calls
+    submitted_at = 0.0
+    deadline = math.inf  # of the step or the request that it is in, for the watchdog
+    cancelled = False  # its job has ended, so it is to make no further call
+    released = False  # its queue is done with it
+
+    @abstractmethod
+    def owned(self, seconds: float = 0.0) -> bool:
+        """Whether no other worker can be given this message in that time, as far as can be told."""
+
+    def now(self) -> float:
+        """The time of day, which judges the age of the message and of its keys."""
+        return time.time()
+
+    def overrules(self, *codes: str) -> bool:
+        """Whether an operator replays it who was shown this category or code. A crash ends that consent."""
+        failure = self.envelope.failure
+        told = failure is not None and (failure.category in codes or failure.code in codes)
+        return told and self.replay and not self.crashes
+
+
+class Offline(Work):
+    """From no queue, as in `gateway test`."""
+
+    time_slice = math.inf
+
+    def __init__(self, envelope: Envelope, now: float | None = None) -> None:
+        self.envelope, self._now = envelope, now
+
+    def now(self) -> float:
+        return self._now or time.time()
+
+    def owned(self, seconds: float = 0.0) -> bool:
+        return True

@@ -1,0 +1,65 @@
+"""How far a message has got: the state of each of its calls, by the call's key."""
+
+from enum import IntEnum
+
+import msgspec
+
+
+class CallState(IntEnum):
+    NOT_STARTED = 0  # or known to have had no effect
+    IN_DOUBT = 1
+    DONE = 2
+
+
+class CallRecord(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    state: CallState = CallState.NOT_STARTED
+    number: int | None = None  # of a `for_each` item: part of its id and of its idempotency key
+    revision: int | None = None  # of the message when the call was last sent; None if it never was
+    attempts: int = 0  # that failed; once it is done, those of its reply
+    result: bytes | None = None  # the response, until its `reply` is published
+    waited: bool = False  # in doubt, and the target has had `verify.after` to finish
+    # Of a `by_key` call in doubt: a repeat is safe only as the same request, under this key, and soon.
+    idempotency_key: str = ""
+    request_digest: str = ""
+    sent_at: float = 0.0
+
+
+Progress = dict[str, CallRecord]
+
+NOT_STARTED, IN_DOUBT, DONE = CallState
+# Stands for every call that is not done, as when RabbitMQ says only that it delivered the message before.
+ANY_CALL = "*"
+REDELIVERED = CallRecord(IN_DOUBT)
+# Version 1 knew a call only by its item's position. A plan gives such a record its proper key.
+BY_POSITION = "#"
+
+
+def from_version_1(items_done: list[int], reply: bytes | None, revision: int) -> Progress:
+    """`reply` is the item's number (if any) on a line, and then the result."""
+    calls = {f"{BY_POSITION}{number}": CallRecord(DONE, number, revision) for number in items_done}
+    if reply is not None:
+        item, _, result = reply.partition(b"\n")
+        number = int(item) if item else None
+        calls[BY_POSITION + item.decode()] = CallRecord(DONE, number, revision, result=result)
+    return calls
+
+
+def items_done(calls: Progress) -> list[int]:
+    return [it.number for it in calls.values() if it.state is DONE and it.number is not None]
+
+
+def owed_reply(calls: Progress) -> CallRecord | None:
+    return next((it for it in calls.values() if it.result is not None), None)
+
+
+def doubts(calls: Progress) -> list[CallRecord]:
+    return [it for it in calls.values() if it.state is IN_DOUBT]
+
+
+def merge(own: Progress, logged: Progress) -> None:
+    """Add what the store has logged. It overrules an envelope, which may be an old copy."""
+    for key, theirs in logged.items():
+        mine = own.get(key)
+        is_news = theirs.state is not NOT_STARTED or (mine and theirs.attempts >= mine.attempts)
+        if mine is None or (mine.state is not DONE and theirs.revision is not None and is_news):
+            own[key] = theirs

@@ -1,0 +1,37 @@
+"""A branch of a route, as the engine takes it."""
+
+import re
+
+from gateway.clients import Clients
+from gateway.components.targets import compile_target
+from gateway.components.targets.amqp.reply import Replying
+from gateway.config import Project
+from gateway.config.models import route as models
+from gateway.config.uses import compiled_in
+from gateway.engine.call import Branch, ForEach
+from gateway.engine.items import digest
+
+_CHANGES_BY_ITSELF = re.compile(r"\b(now|uuid)\s*\(")
+
+
+def compile_branch(
+    index: int, branch: models.Branch, route: models.Route, project: Project, clients: Clients
+) -> Branch:
+    """Raises Invalid."""
+    target = compile_target(route, branch, project, clients)
+    reply = Replying(branch.reply, route.name, project.settings.namespace, clients) if branch.reply else None
+    each = None
+    if branch.for_each:
+        # One reply is owed at a time, and items gain nothing by waiting for the rate limit side by side.
+        at_once = 1 if reply or route.rate_limit else target.items_at_once
+        each = ForEach(branch.for_each, branch.as_, branch.key, at_once, _has_volatile_items(route, branch))
+    label = f"{index}:{digest(branch.when.source.encode() if branch.when else b'')}"
+    return Branch(index, label, route.destination_of(branch), target, reply, each)
+
+
+def _has_volatile_items(route: models.Route, branch: models.Branch) -> bool:
+    steps = [step for step in (*route.steps, *branch.steps) if step.kind.makes]
+    return any(step.kind.runs_python for step in steps) or any(
+        each.names.intersection(route.lookup_names) or _CHANGES_BY_ITSELF.search(str(each.source))
+        for each in compiled_in([steps, branch.for_each])
+    )

@@ -1,0 +1,49 @@
+"""One try at a message in the test's own process: the real plan and executor, without a queue or limits."""
+
+from gateway.engine.assembly import chains_for
+from gateway.engine.executor import Executor
+from gateway.engine.middleware import compose, guards
+from gateway.engine.plan import Plan
+from gateway.engine.records import RouteRecords
+from gateway.engine.records.exactly_once import TargetDatabases
+from gateway.engine.work import Offline
+from gateway.model.progress import ANY_CALL, REDELIVERED
+from gateway.store.claims import Claims
+
+
+async def attempt(pipeline, envelope, records=None, now=None, **about):
+    """`about` sets attributes of the work, such as `replay`."""
+    if not isinstance(plan := await pipeline.plan(envelope), Plan):
+        return plan
+    work, chains = Offline(envelope, now), chains_for(pipeline, None)
+    vars(work).update(about)
+    if records:
+        chains = chains._replace(write=compose(guards.intent(_at_once), last=chains.write))
+    return await Executor(pipeline.route.retry.max_attempts, chains, records).run(plan, work)
+
+
+async def _at_once(call):
+    return True
+
+
+def redelivered(envelope):
+    """As it comes from the source queue after a crash."""
+    envelope.deliveries += 1
+    envelope.calls[ANY_CALL] = REDELIVERED
+    return envelope
+
+
+class Store:
+    """What one worker keeps of the store."""
+
+    def __init__(self, database):
+        self.database, self.claims, self.targets = database, Claims(database), TargetDatabases(database)
+
+    def records(self, pipeline, coverage=None):
+        parts = (self.claims, self.targets, coverage, pipeline.unpacked)
+        return RouteRecords(pipeline.route, *parts, store_away=lambda: False, is_paced=lambda: False)
+
+    async def close(self):
+        await self.claims.flush()
+        await self.targets.close()
+        await self.database.close()
