@@ -13,9 +13,9 @@ from typer.main import get_command
 
 from gateway.cli import app
 from gateway.cli.reference import page
+from gateway.components.targets.http.config import HttpTarget
 from gateway.config.models.route import Route
 from gateway.config.models.settings import Settings
-from gateway.config.models.targets import HttpTarget
 from gateway.config.reading import Reader
 from gateway.dev.process import Process
 from gateway.dev.services import scratch_folder

@@ -11,7 +11,7 @@ import structlog
 from gateway.amqp import BLOCKED
 from gateway.app.shared import Shared
 from gateway.clients import Clients
-from gateway.components.sources import outbox
+from gateway.components import sources
 from gateway.engine.assembly import Limits, chains_for
 from gateway.engine.executor import Executor
 from gateway.engine.middleware.circuit_breaker import CircuitBreaker
@@ -234,7 +234,7 @@ class RunningRoute:
         broker, reasons, retry = self._shared.broker, dict(self._stops.reasons), self._rabbit.retry
         if not self._ending.is_set():
             problem = broker.away or self._source.problem or retry.problem
-            problem = problem or outbox.problems.get(self.route.name)
+            problem = problem or sources.problems.get(self.route.name)
             if problem and (broker.away or self._started):
                 reasons[State.DISCONNECTED] = problem
         if broker.problem == BLOCKED:

@@ -16,6 +16,7 @@ class Component(Generic[C]):
     """One use of a source, step or target. A subclass's docstring describes its key in the reference."""
 
     takes: ClassVar[Any]  # the type of the key's value, which is None where the key is left out
+    runs_python: ClassVar[bool] = False  # the project's own code gets the message
 
     def __init__(self, key: str, holder: "Model") -> None:
         self.key, self.holder = key, holder

@@ -28,7 +28,7 @@ def without_effect(route: Route, namespace: str) -> Iterator[Problem]:
         yield from _rules(branch.classify, (branch,))
         yield from _plain_http(route, branch)
     yield from _paths(route, namespace)
-    calls = any(branch.http for branch in route.to)
+    calls = any(branch.kind.judged_as == "http" for branch in route.to)
     looks_up = any(_http_lookup(step) for branch in route.to for step in (*route.steps, *branch.steps))
     repeated, place = getattr(route.from_, "repeated", ()), route.from_.place_of("repeated")
     if repeated and not (route.from_.format == "xml" or looks_up or _reads_answers(route)):
@@ -55,7 +55,7 @@ def _rules(rules: tuple[Classify, ...], branches: tuple[Branch, ...]) -> Iterato
     for rule in rules:
         kind = "postgres" if rule.sqlstate else "http"
         codes = [*(f"http {status}" for status in rule.status), *rule.sqlstate]
-        if not any(getattr(branch, kind) for branch in branches):
+        if not any(branch.kind.judged_as == kind for branch in branches):
             fix = "a rule with `sqlstate` judges a `postgres` target, and any other an `http` target"
             yield Problem.at(rule.place, f"this rule is never met: it has no `{kind}` target", fix)
         elif codes and all(code.startswith(settled) for code in codes):
@@ -68,7 +68,7 @@ def _rules(rules: tuple[Classify, ...], branches: tuple[Branch, ...]) -> Iterato
 def _plain_http(route: Route, branch: Branch) -> Iterator[Problem]:
     """A URL from a variable may be https elsewhere."""
     lookups = map(_http_lookup, (*route.steps, *branch.steps))
-    for call in filter(None, (branch.http, *lookups)):
+    for call in (it for it in (branch.target, *lookups) if isinstance(it, HttpCall)):
         others = call.proxy, call.auth and call.auth.oauth2, getattr(call, "verify", None)
         is_plain = call.url.origin.startswith("http:") and not call.url.inserts
         if call.tls and is_plain and not any(others) and not (route.breaker and route.breaker.probe):

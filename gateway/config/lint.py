@@ -31,7 +31,6 @@ def lint_routes(routes: list[Route], settings: Settings) -> Iterator[Problem]:
         for kind in route.kinds:
             yield from kind.lint(route, routes)
         yield from _names(route)
-        yield from _unavailable_in_doubt(route)
         yield from _queues(route, settings.namespace)
         yield from without_effect(route, settings.namespace)
         if (http := getattr(route.from_, "http", None)) and (http.max_body or 0) > settings.limits.max_body:
@@ -85,7 +84,7 @@ def _queues(route: Route, namespace: str) -> Iterator[Problem]:
     if (source := route.from_.queue) and _is_own_queue(source, namespace):
         yield Problem.at(route.from_.place_of("queue"), ours.format(source), fix)
     for branch in route.to:
-        for target in filter(None, (branch.amqp, branch.reply.amqp if branch.reply else None)):
+        for target in branch.publishes:
             queue = target.fixed_queue
             if queue and _is_own_queue(queue, namespace):
                 yield Problem.at(target.place_of("queue"), ours.format(queue), fix)
@@ -136,19 +135,3 @@ def _critical(route: Route) -> Iterator[Problem]:
             "add `dedupe: {key: ...}`, or `idempotent: true` or `by_key` if that is true of the target",
             "warning",
         )
-
-
-def _unavailable_in_doubt(route: Route) -> Iterator[Problem]:
-    for branch in route.to:
-        if not (http := branch.http) or http.idempotent is not False or http.verify:
-            continue
-        ruled = any(503 in rule.status for rule in (*branch.classify, *route.classify))
-        if not ruled and not (route.breaker and route.breaker.probe):
-            yield Problem.at(
-                http.place_of("idempotent"),
-                "a 503 without Retry-After is parked as `unknown_outcome`, since a proxy may answer so "
-                "after the request has arrived",
-                "if its 503 means that it did nothing, add `classify: [{status: 503, as: unavailable}]`; "
-                "else give the breaker a `probe: URL`, or an outage parks a message at each probe",
-                "warning",
-            )

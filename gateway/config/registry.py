@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gateway.components.formats import FormatType
     from gateway.components.sources import SourceType
     from gateway.components.steps import StepType
+    from gateway.components.targets import TargetType
 
 T = TypeVar("T")
 
@@ -47,4 +48,10 @@ STEPS: "Registry[StepType[Any]]" = Registry(
     transform="gateway.components.steps.transform:Transform",
     template="gateway.components.steps.template:TemplateFile",
     python="gateway.components.steps.python:Python",
+)
+TARGETS: "Registry[TargetType[Any]]" = Registry(
+    http="gateway.components.targets.http:HttpType",
+    amqp="gateway.components.targets.amqp:AmqpType",
+    postgres="gateway.components.targets.postgres:PostgresType",
+    python="gateway.components.targets.python:PythonType",
 )

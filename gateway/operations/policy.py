@@ -97,8 +97,8 @@ def _terms(route: Route, profile: Profile, first: list[str], later: list[str]) -
 
 
 def _target(route: Route, branch: Branch, profile: Profile) -> Json:
-    idempotent = getattr(branch.target, "idempotent", True)
-    table = classify.HTTP_TABLE if branch.http else classify.SQL_TABLE if branch.postgres else ()
+    kind = branch.kind
+    idempotent = kind.idempotent
     failures = [_rule(route, profile, rule, idempotent) for rule in (*branch.classify, *route.classify)]
     for category, meaning in _MEANINGS.items():
         applies = {
@@ -107,13 +107,8 @@ def _target(route: Route, branch: Branch, profile: Profile) -> Json:
             Category.UNKNOWN_OUTCOME: idempotent is not True,
         }
         if applies.get(category, True):
-            codes = [code for row in table if row.category is category for code in row.codes]
-            if branch.http and idempotent is False and category is Category.UNAVAILABLE:
-                codes = [f"{code} with Retry-After" if code == "503" else code for code in codes]
-                what = "The destination, or a proxy before it, answers 503 without Retry-After"
-                failures.append(_fate(route, profile, what, Category.UNKNOWN_OUTCOME, idempotent))
-            if branch.http:
-                codes = [code if len(code) >= 3 else f"other {code}xx" for code in codes]
+            failures += [_fate(route, profile, *it, idempotent) for it in kind.exceptions(category)]
+            codes = kind.codes(category)
             what = f"{meaning} ({', '.join(codes)})" if codes else meaning
             failures.append(_fate(route, profile, what, category, idempotent))
     return {

@@ -3,8 +3,9 @@
 import re
 
 from gateway.clients import Clients
-from gateway.components.targets import compile_target
+from gateway.components.targets import Site
 from gateway.components.targets.amqp.reply import Replying
+from gateway.components.targets.rules import Rules
 from gateway.config import Project
 from gateway.config.models import route as models
 from gateway.config.uses import compiled_in
@@ -18,7 +19,8 @@ def compile_branch(
     index: int, branch: models.Branch, route: models.Route, project: Project, clients: Clients
 ) -> Branch:
     """Raises Invalid."""
-    target = compile_target(route, branch, project, clients)
+    rules = Rules((*branch.classify, *route.classify))
+    target = branch.kind.compile(Site(route, branch, project, clients, rules, branch.reply is not None))
     reply = Replying(branch.reply, route.name, project.settings.namespace, clients) if branch.reply else None
     each = None
     if branch.for_each:

@@ -7,7 +7,6 @@ queues and the store, and on to the target, so the next span is its child wherev
 import re
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
@@ -23,13 +22,8 @@ from gateway.model.outcome import Outcome, Result
 from gateway.telemetry import otlp
 
 if TYPE_CHECKING:
-    from gateway.config.models.route import Branch, Route
-    from gateway.config.models.targets import AmqpTarget, PostgresTarget
+    from gateway.config.models.route import Route
 
-_Description = tuple[str, SpanKind, dict[str, Any]]
-_PLAIN_DATABASE_URL = re.compile(
-    r"\w+://(?:[^@/?]*@)?(?P<host>[\w.-]+)(?::(?P<port>[0-9]+))?/(?P<database>[^@/?]+)(?:\?[^@]*)?"
-)
 _SQLSTATE = re.compile(r"[0-9A-Z]{5}")
 
 
@@ -52,8 +46,8 @@ class RouteSpans:
         self._follows_parent = follows_parent
         self._route = {"gateway.route": route.name}
         self._queue = queue = route.from_.queue
-        self._processing = {**self._route, **_messaging("process", queue)}
-        self._calls = [(route.destination_of(branch), _describe_call(branch)) for branch in route.to]
+        self._processing = {**self._route, **messaging("process", queue)}
+        self._calls = [(route.destination_of(branch), branch.kind.span()) for branch in route.to]
 
     def begin(self, envelope: Envelope, replay: bool) -> Span | None:
         name = f"process {self._queue}"
@@ -78,7 +72,7 @@ class RouteSpans:
     async def call(self, envelope: Envelope, branch: int, send: Callable[[], Awaitable[Outcome]]) -> Outcome:
         parent, failure = envelope.traceparent, None
         destination, (name, kind, attributes) = self._calls[branch]
-        span = self._start(envelope, name, kind, {**attributes, "gateway.destination": destination})
+        span = self._start(envelope, name, SpanKind[kind], {**attributes, "gateway.destination": destination})
         try:
             if span is None:
                 return await send()
@@ -115,52 +109,13 @@ class RouteSpans:
         return span if span.is_recording() else None
 
 
-def _messaging(operation: str, destination: str) -> dict[str, Any]:
+def messaging(operation: str, destination: str) -> dict[str, Any]:
     return {
         "messaging.system": "rabbitmq",
         "messaging.operation.name": operation,
         "messaging.operation.type": operation,
         "messaging.destination.name": destination,
     }
-
-
-def _describe_call(branch: "Branch") -> _Description:
-    if http := branch.http:
-        origin = urlsplit(http.url.origin)
-        attributes = {
-            "http.request.method": http.method,
-            "server.address": origin.hostname or "",
-            "server.port": origin.port or (443 if origin.scheme == "https" else 80),
-            "url.full": f"{http.url.origin}/REDACTED",  # a path or a query may hold a value or a token
-        }
-        return http.method, SpanKind.CLIENT, attributes
-    if branch.amqp:
-        return _describe_publish(branch.amqp)
-    if branch.postgres:
-        return _describe_statement(branch.postgres)
-    assert branch.python
-    return branch.python.call, SpanKind.CLIENT, {"code.function.name": branch.python.call}
-
-
-def _describe_publish(amqp: "AmqpTarget") -> _Description:
-    template = amqp.queue or amqp.routing_key
-    key = template.constant if template else None  # one that varies may hold a payload value
-    destination = ":".join(filter(None, (amqp.exchange, key))) or "amq.default"
-    attributes = _messaging("send", destination)
-    if key:
-        attributes["messaging.rabbitmq.destination.routing_key"] = key
-    return f"send {destination}", SpanKind.PRODUCER, attributes
-
-
-def _describe_statement(postgres: "PostgresTarget") -> _Description:
-    """Not with its text, into which `${...}` may have put a secret."""
-    operation = postgres.statement.verb.upper()
-    attributes: dict[str, Any] = {"db.system.name": "postgresql", "db.operation.name": operation}
-    # A URL with several hosts, or with a password that is not percent-encoded, is left undescribed.
-    if url := _PLAIN_DATABASE_URL.fullmatch(postgres.url.get_secret_value()):
-        attributes["server.address"], attributes["server.port"] = url["host"], int(url["port"] or 5432)
-        attributes["db.namespace"] = unquote(url["database"])
-    return f"{operation} {attributes.get('db.namespace', 'postgresql')}", SpanKind.CLIENT, attributes
 
 
 def _describe_answer(outcome: Outcome, call: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,10 @@ TOYS = {"PYTHONPATH": Path(__file__).with_name("toys")}
 ROUTE = {
     "from": {"lines": {"file": "in.txt"}, "format": "pairs", "between": ","},
     "steps": [{"shout": "name"}],
-    "to": {"amqp": {"queue": "out", "format": "pairs"}},
+    "to": [
+        {"when": "body.id == '1'", "log": {"file": "out.txt"}},
+        {"amqp": {"queue": "out", "format": "pairs"}},
+    ],
 }
 
 
@@ -19,6 +22,7 @@ def test_check_knows_their_keys_and_their_lint(offline_project):
 
     offline_project.env |= TOYS
     offline_project.cli("check")
+    assert "cannot be reached (ENOSPC)" in offline_project.cli("policy").stdout
     offline_project.route("toy", {**ROUTE, "steps": [{"shout": "id"}]})
     offline_project.route("other", {**ROUTE, "from": {"lines": {"fil": "in.txt"}, "format": "pair"}})
     said = offline_project.cli("check", check=2).stdout
@@ -38,23 +42,31 @@ def test_cases_run_through_them(offline_project):
             "message": {"body": "id=1,name=ann"},
             "expect": {"request": {"body": "id=1;name=ANN"}},
         },
+        {
+            "name": "retried",
+            "message": {"body": "id=1,name=ann"},
+            "responses": [{"error": "refused"}, {}],
+            "expect": {"attempts": 2, "outcome": "delivered", "destination": "log:toy"},
+        },
         {"name": "broken", "message": {"body": "ann"}, "expect": {"code": "invalid_pairs"}},
     ]
     offline_project.write("tests/toy.yaml", {"route": "toy", "cases": cases})
-    assert "2 passed" in offline_project.cli("test").stdout
+    assert "3 passed" in offline_project.cli("test").stdout
+    assert not (offline_project.path / "out.txt").exists()
 
 
 def test_a_route_runs_on_them(project, rabbit):
     project.env |= TOYS
     project.route("toy", ROUTE)
-    project.write("in.txt", "id=1,name=ann\nbroken\n")
+    project.write("in.txt", "id=1,name=ann\nbroken\nid=2,name=bob\n")
     rabbit.declare("out")
-    assert "route toy: in.txt has 2 lines" in project.cli("doctor", check=False).stdout
+    assert "route toy: in.txt has 3 lines" in project.cli("doctor", check=False).stdout
 
     gateway = project.run()
 
     [message] = rabbit.drain("out", 1)
-    assert message.body == b"id=1;name=ANN"
+    assert message.body == b"id=2;name=BOB"
     [parked] = wait_until(lambda: project.json("parked", "list"))
     assert (parked["message_id"], parked["code"]) == ("line-1", "invalid_pairs")
     assert gateway.stop() == 0
+    assert (project.path / "out.txt").read_text() == "id=1;name=ANN\n"

@@ -5,13 +5,9 @@ from typing import Any
 from markupsafe import Markup
 
 from gateway.components.formats import Unfit
-from gateway.components.formats.xml.writing import is_soap as is_soap
-from gateway.components.formats.xml.writing import xml_media_type as xml_media_type
 from gateway.config.registry import FORMATS
 from gateway.model import jsontext
 from gateway.model.failures import Category, Failed, Failure, Stage
-
-MEDIA_TYPES = {name: format.content_type(b"") for name, format in FORMATS.all().items()}
 
 
 def cannot_render(code: str, error: str, place: object, detail: str = "") -> Failed:

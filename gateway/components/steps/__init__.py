@@ -32,7 +32,6 @@ class StepType(Component[C]):
     waits: ClassVar[bool] = False  # it compiles to a coroutine function
     may_filter: ClassVar[bool] = False
     only_judges: ClassVar[bool] = False  # it leaves nothing that a later step could rely on
-    runs_python: ClassVar[bool] = False  # the project's own code gets the message
 
     # For `check`, which follows what each expression can know.
     schema: str | None = None  # that the body has passed, after this step

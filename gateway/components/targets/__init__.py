@@ -1,43 +1,63 @@
-"""Where a message ends up: HTTP, AMQP, SQL or a Python function."""
+"""Where a message ends up. Each folder is one target."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-from gateway.clients import Clients
-from gateway.components.targets.amqp.target import Amqp
-from gateway.components.targets.http.target import Http
-from gateway.components.targets.postgres.target import Postgres
-from gateway.components.targets.python.target import Python
-from gateway.components.targets.rules import Rules
-from gateway.config.models.route import Branch, Route
-from gateway.engine.target import Target
-from gateway.expressions import Invalid
+from gateway.components import C, Component
+from gateway.model.classify import Idempotent, Row
+from gateway.model.failures import Category
 
 if TYPE_CHECKING:
+    from gateway.clients import Clients
+    from gateway.components.targets.rules import Rules
     from gateway.config import Project
+    from gateway.config.models.route import Branch, Route
+    from gateway.engine.target import Target
+
+# A name, a kind and attributes, by OpenTelemetry's conventions. None may hold a secret or a payload value.
+Span = tuple[str, Literal["CLIENT", "PRODUCER"], dict[str, Any]]
 
 
-def compile_target(route: Route, branch: Branch, project: "Project", clients: Clients) -> Target:
-    """Raises Invalid, as for a function that cannot be loaded."""
-    rules, replies = Rules((*branch.classify, *route.classify)), branch.reply is not None
-    if branch.for_each:
-        _check_lookup_of_items(branch)
-    if branch.http:
-        return Http(branch.http, route, rules, replies, clients)
-    if branch.amqp:
-        return Amqp(branch.amqp, route, project.settings.namespace, clients)
-    if branch.postgres:
-        return Postgres(branch.postgres, route, rules, replies, clients)
-    assert branch.python
-    return Python(branch.python, project, replies)
+class Site(NamedTuple):
+    """Where a target is compiled."""
+
+    route: "Route"
+    branch: "Branch"
+    project: "Project"
+    clients: "Clients"
+    rules: "Rules"
+    replies: bool  # the branch has a `reply`
 
 
-def _check_lookup_of_items(branch: Branch) -> None:
-    if not (verify := branch.http and branch.http.verify):
-        return
-    if branch.reply:
-        raise Invalid("`verify` cannot go with both `for_each` and `reply`", "remove one", place=verify.place)
-    asked = (verify.url, verify.found, verify.absent, *verify.headers.values())
-    of_item = {"body", "item", branch.as_, "index", "ids", "idempotency_key"}
-    if not any(each and each.names & of_item for each in asked):
-        # Once one item had arrived, all the others would pass for delivered.
-        raise Invalid("under `for_each`, `verify` must ask about one item", "use `item`", place=verify.place)
+class TargetType(Component[C]):
+    """It `takes` a model. Without an `idempotent` key there, a repeat counts as safe."""
+
+    # Under `gateway test`. stub: the case answers for `send`. clients: it calls only through
+    # `site.clients`, which answer from the case. real: it is called.
+    offline: ClassVar[Literal["stub", "clients", "real"]] = "stub"
+    no_response: ClassVar[str] = ""  # why it can have no `reply`
+    judged_as: ClassVar[str] = ""  # `http` or `postgres`, if `classify` rules for those apply to it
+    table: ClassVar[tuple[Row, ...]] = ()  # the category of each of its codes
+
+    @property
+    def idempotent(self) -> Idempotent:
+        return getattr(self.config, "idempotent", True)
+
+    def destination(self, route: str) -> str:
+        """Its name where the route gives none. It holds no secret."""
+        return f"{self.key}:{route}"
+
+    def span(self) -> Span:
+        return self.key, "CLIENT", {}
+
+    def codes(self, category: Category) -> list[str]:
+        """As `gateway policy` lists them."""
+        return [code for row in self.table if row.category is category for code in row.codes]
+
+    def exceptions(self, category: Category) -> Iterable[tuple[str, Category]]:
+        """For `gateway policy`: answers that look like this category, each with its real one."""
+        return ()
+
+    def compile(self, site: Site) -> "Target":
+        """Raises Invalid."""
+        raise NotImplementedError

@@ -26,17 +26,17 @@ from gateway.config.models.base import (
 )
 from gateway.config.models.safety import Dedupe, Ordering
 from gateway.config.models.source import Source
-from gateway.config.models.targets import AmqpTarget, HttpTarget, PostgresTarget, PythonTarget, Reply
+from gateway.config.models.targets import AmqpTarget, Reply
 from gateway.config.names import MESSAGE_NAMES, check_new_name
-from gateway.config.registry import STEPS
+from gateway.config.registry import STEPS, TARGETS
 from gateway.expressions import Expression
 
 if TYPE_CHECKING:
     from gateway.components import Component
     from gateway.components.steps import StepType
+    from gateway.components.targets import TargetType
 
 Criticality = Literal["critical", "important", "standard"]
-Target = HttpTarget | AmqpTarget | PostgresTarget | PythonTarget
 
 
 class Ids(Model):
@@ -151,10 +151,11 @@ class Step(Model):
         return self.components(STEPS)[0]
 
 
+@with_keys(key=keys_of(TARGETS))
 class Branch(Model):
     """A target, with what applies to it alone."""
 
-    one_of = ("http", "amqp", "postgres", "python")
+    one_of = tuple(TARGETS.references)
 
     when: Expression | None = Field(None, description="The first branch whose condition holds is taken.")
     steps: tuple[Step, ...] = Field((), description="Steps that run after the route's own.")
@@ -165,10 +166,6 @@ class Branch(Model):
     key: Expression | None = Field(
         None, description="With `for_each`: what tells an item from the others. By default, its content."
     )
-    http: HttpTarget | None = Field(None, description="Delivers by HTTP.")
-    amqp: AmqpTarget | None = Field(None, description="Publishes to RabbitMQ.")
-    postgres: PostgresTarget | None = Field(None, description="Runs an SQL statement.")
-    python: PythonTarget | None = Field(None, description="Calls a function of the project.")
     reply: Reply | None = Field(None, description="Publishes the response. A failed publish repeats no call.")
     classify: tuple[Classify, ...] = Field((), description="Rules that come before the route's own.")
     destination: Name | None = Field(None, description="Overrides the route's `destination`.")
@@ -176,8 +173,9 @@ class Branch(Model):
     @classmethod
     def key_problems(cls, data: dict[str, Any]) -> Iterator[Invalid]:
         yield from super().key_problems(data)
-        if data.get("amqp") and data.get("reply"):
-            yield Invalid("a publish has no response to reply with", "remove `reply`", key="reply")
+        for key, kind in TARGETS.all().items():
+            if kind.no_response and data.get(key) and data.get("reply"):
+                yield Invalid(kind.no_response, "remove `reply`", key="reply")
         for key in ("as", "key") if "for_each" not in data else ():
             if key in data:
                 yield Invalid(
@@ -191,10 +189,18 @@ class Branch(Model):
         return self
 
     @property
-    def target(self) -> Target:
-        target = self.http or self.amqp or self.postgres or self.python
-        assert target is not None
+    def kind(self) -> "TargetType[Any]":
+        return self.components(TARGETS)[0]
+
+    @property
+    def target(self) -> Model:
+        target: Model = self.kind.config
         return target
+
+    @property
+    def publishes(self) -> list[AmqpTarget]:
+        """Its target, its `reply`, or neither."""
+        return [it for it in (self.target, self.reply and self.reply.amqp) if isinstance(it, AmqpTarget)]
 
 
 def _sensitive_path(path: str) -> str:
@@ -285,7 +291,7 @@ class Route(Model):
             return self
         vars(self)["from_"] = self.from_.completed(loading(info).namespace, self.name)
         # A source may publish a message again, under the same id.
-        acts_twice = any(getattr(branch.target, "idempotent", True) is False for branch in self.to)
+        acts_twice = any(branch.kind.idempotent is False for branch in self.to)
         always = any(source.always_dedupes for source in sources)
         if self.dedupe is None and (acts_twice or always):
             key = (
@@ -303,7 +309,7 @@ class Route(Model):
 
     @property
     def kinds(self) -> "list[Component[Any]]":
-        return [*self.step_kinds, *self.from_.kinds]
+        return [*(branch.kind for branch in self.to), *self.step_kinds, *self.from_.kinds]
 
     @property
     def lookup_names(self) -> list[str]:
@@ -312,23 +318,8 @@ class Route(Model):
     @property
     def runs_python(self) -> bool:
         """Whether a hook of the project gets to see, and so to change, a message."""
-        return any(step.runs_python for step in self.step_kinds) or any(branch.python for branch in self.to)
+        return any(kind.runs_python for kind in self.kinds)
 
     def destination_of(self, branch: Branch) -> str:
         """The name under which a branch's target is shown, and has its incidents. It holds no secret."""
-        if named := branch.destination or self.destination:
-            return named
-        if branch.http:
-            return branch.http.url.origin.partition("://")[2]
-        if branch.amqp:
-            return f"amqp:{branch.amqp.name}"
-        if branch.postgres:
-            return f"postgres:{_database(branch.postgres.url.get_secret_value()) or self.name}"
-        assert branch.python
-        return f"python:{branch.python.call}"
-
-
-def _database(url: str) -> str:
-    """Host, port and database. A password may hold any character, so all before the last `@` is dropped."""
-    match = re.fullmatch(r"postgres(?:ql)?://(?:[^?]*@)?([\w.:,\[\]-]*(?:/[\w.%-]*)?)(?:\?[^@]*)?", url)
-    return match[1] if match else ""
+        return branch.destination or self.destination or branch.kind.destination(self.name)

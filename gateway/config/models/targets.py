@@ -1,4 +1,4 @@
-"""Where a route delivers."""
+"""The keys that targets share with each other, with lookups and with `reply`."""
 
 import re
 from collections.abc import Iterator
@@ -7,14 +7,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from gateway.config.models.base import DatabaseUrl, Invalid, Model, Name, PositiveDuration, one_line
-from gateway.config.models.http import BodyFormat, Headers, HttpCall, Method, Sign
-from gateway.expressions import Expression, Mapping, Template, UrlTemplate
-from gateway.model.classify import Idempotent
+from gateway.config.models.base import DatabaseUrl, Invalid, Model, PositiveDuration, one_line
+from gateway.config.models.http import BodyFormat
+from gateway.expressions import Mapping, Template
 from gateway.util.sqltext import Statement
 
-_IDEMPOTENT = "Whether a repeat is safe: `true`, `by_key` (the target honours `Idempotency-Key`) or `false`."
-_FORMAT = "How the body is written. By default: the original bytes, or JSON once a step has changed it."
+IDEMPOTENT = "Whether a repeat is safe: `true`, `by_key` (the target honours `Idempotency-Key`) or `false`."
+FORMAT = "How the body is written. By default: the original bytes, or JSON once a step has changed it."
 KeyLifetime = Annotated[
     PositiveDuration,
     Field(description="Under `by_key`: how long the target remembers a key. No later repeat is safe."),
@@ -41,45 +40,6 @@ def unsaid_idempotent(data: dict[str, Any], what: str) -> Iterator[Invalid]:
         )
 
 
-class Verify(Model):
-    """Asks the target whether it has a message, when a call's outcome is unknown."""
-
-    url: UrlTemplate = Field(
-        description="A GET, made with the target's credentials: 2xx is found, 404 absent."
-    )
-    after: PositiveDuration = Field(30.0, description="The wait before asking, for a slow call to finish.")
-    headers: Headers = Field({}, description="Request headers, beside the target's own.")
-    found: Expression | None = Field(None, description="On a 2xx: the condition on `response` for found.")
-    absent: Expression | None = Field(None, description="On a 2xx: the condition on `response` for absent.")
-
-
-class HttpTarget(HttpCall):
-    """Delivers by HTTP."""
-
-    method: Method = Field("POST", description="The HTTP method.")
-    idempotent: Idempotent = Field(True, description=f"{_IDEMPOTENT} Required for POST and PATCH.")
-    key_lifetime: KeyLifetime = 86400.0
-    format: BodyFormat | None = Field(None, description=_FORMAT)
-    sign: Sign | None = Field(None, description="Signs each request by the Standard Webhooks scheme.")
-    verify: Verify | None = Field(None, description="A lookup that settles an unknown outcome.")
-
-    @classmethod
-    def key_problems(cls, data: dict[str, Any]) -> Iterator[Invalid]:
-        yield from super().key_problems(data)
-        yield from idle_key_lifetime(data)
-        if (method := str(data.get("method", "POST")).upper()) in ("POST", "PATCH"):
-            yield from unsaid_idempotent(data, f"a {method} target")
-        if method == "GET" and data.get("format"):
-            yield Invalid("a GET has no body to give a `format`", "remove it", key="format")
-
-    @model_validator(mode="after")
-    def _has_doubts_to_settle(self) -> Self:
-        if self.verify and self.idempotent is True:
-            fix = "remove it, or write `idempotent: false`"
-            raise Invalid("`verify` is never asked when a repeat is safe", fix, key="verify")
-        return self
-
-
 def _exchange(name: str) -> str:
     return name and one_line(name)
 
@@ -94,7 +54,7 @@ class AmqpTarget(Model):
     )
     routing_key: Template | None = Field(None, description="The routing key; the message's own by default.")
     queue: Template | None = Field(None, description="A queue to publish to directly. It must exist.")
-    format: BodyFormat | None = Field(None, description=_FORMAT)
+    format: BodyFormat | None = Field(None, description=FORMAT)
     headers: dict[str, Mapping] = Field({}, description="Headers to add or replace. A null removes one.")
     properties: dict[Property, Mapping] = Field({}, description="Properties to set. A null removes one.")
 
@@ -174,35 +134,6 @@ class SqlCall(Model):
                 f"`{unused[0]}` is not used", f"write `:{unused[0]}` in `sql`, unquoted", key="params"
             )
         return self
-
-
-class PostgresTarget(SqlCall):
-    """Runs one SQL statement for each message."""
-
-    expect_rows: int | None = Field(
-        None, ge=0, description="Any other count of rows is undone and `rejected`."
-    )
-    idempotent: Idempotent = Field(False, description=f"{_IDEMPOTENT} Required.")
-    key_lifetime: KeyLifetime = 86400.0
-
-    @classmethod
-    def key_problems(cls, data: dict[str, Any]) -> Iterator[Invalid]:
-        yield from idle_key_lifetime(data)
-        yield from unsaid_idempotent(data, "an SQL target")
-
-
-class PythonTarget(Model):
-    """Calls a function of the project."""
-
-    call: Name = Field(description="The function, as `module:function`.")
-    idempotent: Idempotent = Field(False, description=f"{_IDEMPOTENT} Required.")
-    key_lifetime: KeyLifetime = 86400.0
-    timeout: PositiveDuration = Field(10.0, description="For the whole call.")
-
-    @classmethod
-    def key_problems(cls, data: dict[str, Any]) -> Iterator[Invalid]:
-        yield from idle_key_lifetime(data)
-        yield from unsaid_idempotent(data, "a Python target")
 
 
 class Reply(Model):

@@ -1,7 +1,7 @@
 """RabbitMQ: its nodes, its version, our user's permissions, and the queues that routes read and write."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 
 from gateway.amqp import BLOCKED, Broker, Refused
 from gateway.amqp.queue_warnings import QueueWarning, queue_warnings
@@ -45,9 +45,8 @@ async def _nodes(broker: Broker) -> AsyncIterator[Finding]:
             yield Finding("warning", _SUBJECT, found.text, found.fix)
 
 
-def _amqp_targets(route: Route) -> Iterator[AmqpTarget]:
-    for branch in route.to:
-        yield from filter(None, (branch.amqp, branch.reply and branch.reply.amqp))
+def _amqp_targets(route: Route) -> list[AmqpTarget]:
+    return [target for branch in route.to for target in branch.publishes]
 
 
 async def _needs(project: Project, broker: Broker) -> list[tuple[str, str]]:

@@ -51,9 +51,6 @@ async def check_components(project: Project, store: Database | None) -> AsyncIte
     filled = read_project(project.root)[0].routes
     for route in project.routes.values():
         examination = Examination(route.name, store, route.name in filled)
-        for branch in route.to:
-            if branch.postgres:
-                await examination.database(branch.postgres.url)
         for kind in route.kinds:
             await kind.doctor(examination)
         for finding in examination.findings:

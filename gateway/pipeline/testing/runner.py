@@ -23,13 +23,13 @@ from gateway.model.properties import seconds, write_properties
 from gateway.pipeline import compile_project
 from gateway.pipeline.testing.cases import Case, CaseFile
 from gateway.pipeline.testing.compare import Difference, compare
-from gateway.pipeline.testing.stubs import StubClients, amqp_value, body_of
+from gateway.pipeline.testing.stubs import StubClients, StubRequest, amqp_value, body_of
 from gateway.util.errors import InvalidInput
 from gateway.util.spelling import nearest
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CaseResult:
     route: str
     case: Case
     outcome: str
@@ -58,7 +58,7 @@ def read_cases(root: Path) -> list[CaseFile]:
 
 async def run_cases(
     directory: Path, routes: Sequence[str] = (), matching: str = ""
-) -> AsyncIterator[Verdict]:
+) -> AsyncIterator[CaseResult]:
     """Raises InvalidInput if the project or a case is invalid, or if there is no case to run."""
     root = project_root(directory)
     files = read_cases(root)
@@ -89,7 +89,7 @@ async def run_cases(
             else "there are no cases; write tests/NAME.yaml, with `route` and `cases`"
         )
     for file, case in chosen:
-        yield await _Run(project_with(file.env | case.env), file.route, case).verdict()
+        yield await _Run(project_with(file.env | case.env), file.route, case).result()
 
 
 def _unknown_names(file: CaseFile, project: Project) -> Iterator[Problem]:
@@ -137,8 +137,10 @@ class _Run:
 
     async def _write(self, call: Call) -> Outcome:
         self._stubs.publishing_for = "deliver"
-        # A function is really called, so no stub notes it.
-        if self._route.to[call.branch.index].python and not expired(call.work):
+        kind = self._route.to[call.branch.index].kind
+        if kind.offline == "stub":
+            call.request = StubRequest(call.request, self._stubs, kind)
+        elif kind.offline == "real" and not expired(call.work):
             self._stubs.sent["deliver"].append(call.request.preview())
         return await self._chains.write(call)
 
@@ -146,11 +148,11 @@ class _Run:
         self._stubs.publishing_for = "reply"
         return await self._chains.reply(call)
 
-    async def verdict(self) -> Verdict:
+    async def result(self) -> CaseResult:
         seen, failure = await self._until_settled(self._envelope())
         differences = list(compare(self._case.expect, seen, self._stubs.sent, self._root))
         mistakes = list(dict.fromkeys(self._stubs.mistakes))
-        return Verdict(self._route.name, self._case, seen["outcome"], failure, differences, mistakes)
+        return CaseResult(self._route.name, self._case, seen["outcome"], failure, differences, mistakes)
 
     async def _until_settled(self, envelope: Envelope) -> tuple[dict[str, Any], Failure | None]:
         """What became of the message, under the keys of `Expect`, and its last failure."""

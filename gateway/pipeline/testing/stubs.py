@@ -18,9 +18,13 @@ from gateway.clients.calls import (
     sql_error,
     wrong_count,
 )
+from gateway.components.targets import TargetType
+from gateway.components.targets.base import failed_call
 from gateway.config import Problem, ProjectInvalid
+from gateway.engine import target as engine
 from gateway.model import jsontext
 from gateway.model.failures import Category, Failure, Stage
+from gateway.model.outcome import DELIVERED, Outcome, delivered_for_reply
 from gateway.model.properties import read_headers, read_properties
 from gateway.pipeline.testing.cases import Case, Response, WithBody
 from gateway.util.sqltext import Statement
@@ -84,6 +88,26 @@ class StubClients(Clients):
         if response.error:
             raise refused() if response.error == "refused" else no_answer()
         return response
+
+
+class StubRequest(engine.Request):
+    """Stands in for the request of a target that has its own way out."""
+
+    def __init__(self, request: engine.Request, stubs: StubClients, kind: TargetType[Any]) -> None:
+        self._request, self._stubs, self._kind = request, stubs, kind
+
+    def preview(self) -> Sent:
+        return self._request.preview()
+
+    async def send(self, call: engine.Sending) -> Outcome:
+        stubs, kind = self._stubs, self._kind
+        try:
+            response = stubs.answer("deliver", self.preview(), f"`{kind.key}`", {"body", "file"})
+        except CallError as error:
+            return failed_call(error, str(kind.config.place))
+        if kind.holder.given("reply"):
+            return delivered_for_reply(stubs.bodies[id(response)], "")
+        return DELIVERED
 
 
 class _Http:

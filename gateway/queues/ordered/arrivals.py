@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gateway.amqp import Broker, Refused
+from gateway.config.registry import FORMATS
 from gateway.engine.records.keys import own_key
 from gateway.engine.runner import Runner
 from gateway.model.envelope import new_id
@@ -66,7 +67,7 @@ class Arrivals:
         route = pipeline.route
         assert route.ordering
         read = [path.parts for path in route.ordering.key.paths]
-        self._secret_key = reads_sensitive(route.sensitive, read, route.from_.format == "xml")
+        self._secret_key = reads_sensitive(route.sensitive, read, FORMATS[route.from_.format].has_root)
         self._waiting: deque[_Waiting] = deque()
         self._arrived = asyncio.Event()
         self._writing: asyncio.Task[None] | None = None

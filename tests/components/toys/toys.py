@@ -7,19 +7,24 @@ from pydantic import Field
 from gateway.components.formats import FormatType, Malformed
 from gateway.components.sources import SourceType
 from gateway.components.steps import StepType
+from gateway.components.targets import TargetType
 from gateway.config import Problem
 from gateway.config.models.base import Model, Name
+from gateway.engine.target import Request, Target
+from gateway.model.classify import Row
+from gateway.model.failures import Category
 from gateway.model.flags import REPLACED
+from gateway.model.outcome import DELIVERED
 
 
-class LinesKeys(Model):
+class FileKeys(Model):
     file: Path
 
 
-class Lines(SourceType[LinesKeys]):
+class Lines(SourceType[FileKeys]):
     """Publishes each line of a file."""
 
-    takes = LinesKeys | None
+    takes = FileKeys | None
 
     async def doctor(self, examination):
         examination.report(
@@ -74,3 +79,36 @@ class Shout(StepType[str]):
             return True
 
         return step
+
+
+class Log(TargetType[FileKeys]):
+    """Appends each body to a file."""
+
+    takes = FileKeys | None
+    table = (Row(("ENOSPC",), Category.UNAVAILABLE, "the disk is full"),)
+
+    def compile(self, site):
+        return Appender(site.project.root / self.config.file)
+
+
+class Appender(Target):
+    timeout = 1.0
+
+    def __init__(self, file):
+        self._file = file
+
+    def render(self, scope):
+        return Append(self._file, Pairs.write(scope["body"]))
+
+
+class Append(Request):
+    def __init__(self, file, line):
+        self._file, self._line = file, line
+
+    def preview(self):
+        return {"body": self._line}
+
+    async def send(self, call):
+        with self._file.open("ab") as file:
+            file.write(self._line + b"\n")
+        return DELIVERED

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import BeforeValidator
 
 from gateway.components.sources import SourceType
-from gateway.components.sources import problems as problems
 from gateway.components.sources.outbox.config import Outbox
 from gateway.config.problems import Problem
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gateway.components.steps import Run, Site, StepType
-from gateway.config.models.enrich import Enrich
+from gateway.components.steps.enrich.config import Enrich
 from gateway.model.failures import Stage
 
 if TYPE_CHECKING:

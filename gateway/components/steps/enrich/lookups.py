@@ -9,7 +9,7 @@ from gateway.clients.calls import CallError, Request
 from gateway.clients.tracecontext import add_trace_headers
 from gateway.components.answers import UNREADABLE, read_body, soap_fault
 from gateway.components.formats.xml.repeated import repeated_in
-from gateway.config.models.enrich import HttpLookup, SqlLookup
+from gateway.components.steps.enrich.config import HttpLookup, SqlLookup
 from gateway.config.models.route import Route
 from gateway.model import jsontext
 from gateway.model.failures import Category

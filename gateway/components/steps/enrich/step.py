@@ -9,8 +9,8 @@ from typing import Any
 from gateway.clients import Clients
 from gateway.clients.calls import BUSY, CallError
 from gateway.components.steps.enrich.cache import Cache
+from gateway.components.steps.enrich.config import Enrich
 from gateway.components.steps.enrich.lookups import ByHttp, BySql, Lookup
-from gateway.config.models.enrich import Enrich
 from gateway.config.models.route import Route
 from gateway.engine.breaker import Admission, Breaker
 from gateway.model.failures import TARGET_FAULTS, Category, Failed, Failure, Stage

@@ -1,1 +1,80 @@
 """The `http` target."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from gateway.components.targets import Site, Span, TargetType
+from gateway.components.targets.http.config import HttpTarget
+from gateway.config.problems import Problem
+from gateway.expressions import Invalid
+from gateway.model.classify import HTTP_TABLE
+from gateway.model.failures import Category
+
+if TYPE_CHECKING:
+    from gateway.config.models.route import Branch, Route
+    from gateway.engine.target import Target
+
+
+class HttpType(TargetType[HttpTarget]):
+    """Delivers by HTTP."""
+
+    takes = HttpTarget | None
+    offline, judged_as, table = "clients", "http", HTTP_TABLE
+
+    def destination(self, route: str) -> str:
+        return self.config.url.origin.partition("://")[2]
+
+    def span(self) -> Span:
+        http, origin = self.config, urlsplit(self.config.url.origin)
+        attributes = {
+            "http.request.method": http.method,
+            "server.address": origin.hostname or "",
+            "server.port": origin.port or (443 if origin.scheme == "https" else 80),
+            "url.full": f"{http.url.origin}/REDACTED",  # a path or a query may hold a value or a token
+        }
+        return http.method, "CLIENT", attributes
+
+    def codes(self, category: Category) -> list[str]:
+        named = {"503": "503 with Retry-After"} if self.idempotent is False else {}
+        return [
+            named.get(code, code) if len(code) == 3 else f"other {code}xx" for code in super().codes(category)
+        ]
+
+    def exceptions(self, category: Category) -> Iterator[tuple[str, Category]]:
+        if self.idempotent is False and category is Category.UNAVAILABLE:
+            what = "The destination, or a proxy before it, answers 503 without Retry-After"
+            yield what, Category.UNKNOWN_OUTCOME
+
+    def lint(self, route: "Route", routes: "list[Route]") -> Iterator[Problem]:
+        if (http := self.config).idempotent is not False or http.verify:
+            return
+        ruled = any(503 in rule.status for rule in (*self.holder.given("classify"), *route.classify))
+        if not ruled and not (route.breaker and route.breaker.probe):
+            yield Problem.at(
+                http.place_of("idempotent"),
+                "a 503 without Retry-After is parked as `unknown_outcome`, since a proxy may answer so "
+                "after the request has arrived",
+                "if its 503 means that it did nothing, add `classify: [{status: 503, as: unavailable}]`; "
+                "else give the breaker a `probe: URL`, or an outage parks a message at each probe",
+                "warning",
+            )
+
+    def compile(self, site: Site) -> "Target":
+        from gateway.components.targets.http.target import Http
+
+        if site.branch.for_each:
+            _check_lookup_of_items(self.config, site.branch)
+        return Http(self.config, site.route, site.rules, site.replies, site.clients)
+
+
+def _check_lookup_of_items(http: HttpTarget, branch: "Branch") -> None:
+    if not (verify := http.verify):
+        return
+    if branch.reply:
+        raise Invalid("`verify` cannot go with both `for_each` and `reply`", "remove one", place=verify.place)
+    asked = (verify.url, verify.found, verify.absent, *verify.headers.values())
+    of_item = {"body", "item", branch.as_, "index", "ids", "idempotency_key"}
+    if not any(each and each.names & of_item for each in asked):
+        # Once one item had arrived, all the others would pass for delivered.
+        raise Invalid("under `for_each`, `verify` must ask about one item", "use `item`", place=verify.place)

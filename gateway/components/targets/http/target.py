@@ -12,11 +12,13 @@ from gateway.clients.calls import CUT_SHORT, Answer, CallError, Request
 from gateway.components.answers import as_response, soap_fault
 from gateway.components.formats import writing as formats
 from gateway.components.formats.xml.repeated import repeated_in_response
+from gateway.components.formats.xml.writing import is_soap
 from gateway.components.targets import rules
 from gateway.components.targets.base import failed_call
+from gateway.components.targets.http.config import HttpTarget
 from gateway.components.targets.http.verify import Verifier
 from gateway.config.models.route import Route
-from gateway.config.models.targets import HttpTarget
+from gateway.config.registry import FORMATS
 from gateway.engine import target as engine
 from gateway.model.envelope import Envelope
 from gateway.model.failures import Category
@@ -74,8 +76,7 @@ class Http(engine.Target):
 
     def _describe_original(self, body: bytes, properties: dict[str, Any], headers: dict[str, str]) -> None:
         if not (media := properties.get("content_type")):
-            xml = self._came_as == "xml"
-            media = formats.xml_media_type(body) if xml else formats.MEDIA_TYPES[self._came_as]
+            media = FORMATS[self._came_as].content_type(body)
         elif not media.isprintable():
             problem = "the message's `content_type` cannot be put into a header"
             raise formats.cannot_render("header", problem, self.place)
@@ -108,7 +109,7 @@ class HttpRequest(engine.Request):
             self._sign(target.keys)
         # A SOAP call is a success only once its answer is seen to hold no Fault.
         body = request.body or b""
-        soap = body[:1] != b"{" and formats.is_soap(body)
+        soap = body[:1] != b"{" and is_soap(body)
         try:
             answer = await target.caller.call(request, soap or target.replies or target.rules.read_scope)
             error = self._judge(answer, soap, call.in_doubt)

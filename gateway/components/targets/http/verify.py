@@ -5,7 +5,7 @@ from gateway.clients.caller import Address, Caller
 from gateway.clients.calls import Answer, CallError, Request
 from gateway.components.answers import as_response, soap_fault
 from gateway.components.formats.xml.reading import Repeated
-from gateway.config.models.targets import HttpTarget, Verify
+from gateway.components.targets.http.config import HttpTarget, Verify
 from gateway.expressions import Expression, ExpressionError
 from gateway.model.failures import Failed
 from gateway.model.message import Scope

@@ -6,8 +6,8 @@ from gateway.clients import Clients
 from gateway.clients.calls import BUSY, CallError, Rows
 from gateway.components.targets import rules
 from gateway.components.targets.base import failed_call
+from gateway.components.targets.postgres.config import PostgresTarget
 from gateway.config.models.route import Route
-from gateway.config.models.targets import PostgresTarget
 from gateway.engine.target import Request, Sending, Target
 from gateway.model import jsontext
 from gateway.model.message import Scope

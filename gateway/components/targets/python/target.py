@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gateway.components.formats import writing as formats
 from gateway.components.formats.xml.reading import with_plain_lists
 from gateway.components.hooks.calling import load_hook
-from gateway.config.models.targets import PythonTarget
+from gateway.components.targets.python.config import PythonTarget
 from gateway.engine.target import Request, Sending, Target
 from gateway.model.classify import MAY_HAVE_ACTED
 from gateway.model.failures import Category, Failed, Stage
