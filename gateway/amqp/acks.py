@@ -23,7 +23,7 @@ class Acking(Channel):
 
     def __init__(self, channel: aiormq.abc.AbstractChannel) -> None:
         super().__init__(channel)
-        self.window = 0  # 0 while there is no consumer
+        self.prefetch = 0  # 0 while there is no consumer
         self.prompt = False  # acknowledge at once, not every few milliseconds
         self._last_tag = 0
         self._unsettled: dict[int, None] = {}  # in order of arrival
@@ -37,14 +37,14 @@ class Acking(Channel):
     @property
     def full(self) -> bool:
         """Whether the broker waits for our acks, as far as a quick look can tell."""
-        return len(self._unsettled) + len(self._settled) >= self.window
+        return len(self._unsettled) + len(self._settled) >= self.prefetch
 
     def ack(self, delivery: "Delivery") -> None:
         del self._unsettled[delivery.tag]
         self._settled.append(delivery.tag)
         if self._ack_soon:
             return
-        if self.prompt or not self._unsettled or len(self._settled) * 2 >= self.window:
+        if self.prompt or not self._unsettled or len(self._settled) * 2 >= self.prefetch:
             self._ack_soon = True
             self.loop.call_soon(self._send_acks)
         elif self._ack_timer is None:
@@ -59,13 +59,13 @@ class Acking(Channel):
         settled, self._settled = self._settled, []
         gap = next(iter(self._unsettled), self._last_tag + 1)
         # One ack covers all below the first unsettled tag. Beyond it each needs its own, or one
-        # slow call would stall the window.
+        # slow call would stall the prefetch.
         if prefix := max((tag for tag in settled if tag < gap), default=0):
             self.write(marshal(Basic.Ack(prefix, multiple=True), self.methods.number))
         if (now := self.loop.time()) >= self._next_young[0]:
             self._young_above, self._next_young = self._next_young[1], (now + _YOUNG, self._last_tag)
         beyond = [tag for tag in settled if tag > gap]
-        if patient and not self.prompt and len(beyond) * 2 < self.window:
+        if patient and not self.prompt and len(beyond) * 2 < self.prefetch:
             self._settled = [tag for tag in beyond if tag > self._young_above]
             beyond = [tag for tag in beyond if tag <= self._young_above]
         for tag in beyond:

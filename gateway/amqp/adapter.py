@@ -109,7 +109,7 @@ encode.METHODS["shortstr"] = short_text
 # RabbitMQ takes any name, accents included.
 constants.DOMAIN_REGEX.update(dict.fromkeys(constants.DOMAIN_REGEX, re.compile(".*", re.DOTALL)))
 
-# Our windows bound what is written, so acks and publishes need not wait for room in the write queue.
+# Our own limits bound what is written, so acks and publishes need not wait for room in the write queue.
 aiormq.Connection.FRAME_BUFFER_SIZE = 0
 # A silent broker is given up after one and a half heartbeat periods, not three.
 aiormq.Connection.HEARTBEAT_GRACE_MULTIPLIER = 1.5  # type: ignore[assignment]

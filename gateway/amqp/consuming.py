@@ -1,11 +1,11 @@
-"""Taking messages from one queue: by a consumer whose window can change, or one at a time.
+"""Taking messages from one queue: by a consumer whose prefetch can change, or one at a time.
 
 When a consumer is cancelled, a quorum queue takes back what is still on its way to us, and marks it
 as redelivered. That would park it on a route that must not repeat a call. So before any cancel we
-hold our acks until the window is full, when nothing can be on its way, or the queue has gone quiet.
+hold our acks until the prefetch is full, when nothing can be on its way, or the queue has gone quiet.
 
-A silence can end at any moment, so it is not enough for such a route. Its window changes only when
-full. If that does not fill at a stop, its consumer steps back: to a window of one, behind every other
+A silence can end at any moment, so it is not enough for such a route. Its prefetch changes only when
+full. If that does not fill at a stop, its consumer steps back: to a prefetch of one, behind every other
 consumer. (Not under a steady flow, as the broker may take back what comes during that step, too.)
 What remains is one message that ends a silence during the cancel itself, while no other consumer has room.
 """
@@ -24,7 +24,7 @@ from gateway.model.properties import read_headers
 from gateway.util.errors import BrokerUnreachable
 
 _LONGEST_HOLD = 2.0
-# A cancel's answer may queue behind a full window of large messages.
+# A cancel's answer may queue behind a full prefetch of large messages.
 _CANCEL_TIMEOUT = 60.0
 
 
@@ -72,7 +72,7 @@ class ConsumerChannel(Acking):
         self._receive = receive
         self._lost = lost
         self._consumer: str | None = None
-        self._consumer_after = 0  # tags above this one count against the present consumer's window
+        self._consumer_after = 0  # tags above this one count against the present consumer's prefetch
         self._arrival = asyncio.Event()
         self._fetching: asyncio.Future[Delivery | None] | None = None
         self.methods.on_consumer_cancel_callbacks.add(self._on_cancel)
@@ -113,25 +113,25 @@ class ConsumerChannel(Acking):
             size += len(delivery.body)
         return group
 
-    async def consume(self, window: int, quiet: float = 0.05, *, strict: bool = False) -> None:
-        """Start, change the window, or with 0 stop. `quiet`: how long a silence means an empty queue.
+    async def consume(self, prefetch: int, quiet: float = 0.05, *, strict: bool = False) -> None:
+        """Start, change the prefetch, or with 0 stop. `quiet`: how long a silence means an empty queue.
 
-        `strict`: a needless redelivery does harm, so a window that does not fill stays as it is.
+        `strict`: a needless redelivery does harm, so a prefetch that does not fill stays as it is.
         """
         old = self._consumer
         try:
             if old is not None:
                 self._holding = True
-                if strict and not window:
+                if strict and not prefetch:
                     if not await self._fills(quiet / 5):
                         await self._step_back(old)
                         await self._fills(quiet)
                 elif not await self._fills(quiet) and strict:
                     return
-            self._consumer, self._consumer_after, self.window = None, self._last_tag, window
+            self._consumer, self._consumer_after, self.prefetch = None, self._last_tag, prefetch
             # The new one first: an auto-delete queue would go with its last consumer.
-            if window:
-                await ask(self.methods.basic_qos(prefetch_count=window), _CANCEL_TIMEOUT)
+            if prefetch:
+                await ask(self.methods.basic_qos(prefetch_count=prefetch), _CANCEL_TIMEOUT)
                 started = await ask(self.methods.basic_consume(self.queue, no_callback), _CANCEL_TIMEOUT)
                 self._consumer = started.consumer_tag
             if old is not None:
@@ -143,12 +143,12 @@ class ConsumerChannel(Acking):
     async def acks_arrived(self) -> None:
         """Send the acks that wait, and make a round trip behind them."""
         self._send_acks(patient=False)
-        await ask(self.methods.basic_qos(prefetch_count=self.window))
+        await ask(self.methods.basic_qos(prefetch_count=self.prefetch))
 
     async def _step_back(self, consumer: str) -> None:
         """Cancel and consume in one write, under one tag: so what is on its way still finds its consumer."""
         await ask(self.methods.basic_qos(prefetch_count=1), _CANCEL_TIMEOUT)
-        self.window = 1
+        self.prefetch = 1
         again = Basic.Consume(0, self.queue, consumer, nowait=True, arguments={"x-priority": -1})
         for method in (Basic.Cancel(consumer, nowait=True), again):
             self.write(marshal(method, self.methods.number))
@@ -157,11 +157,11 @@ class ConsumerChannel(Acking):
         await ask(self.methods.basic_qos(prefetch_count=1), _CANCEL_TIMEOUT)
 
     async def _fills(self, quiet: float) -> bool:
-        """Waits until the window is full, or the queue is quiet."""
+        """Waits until the prefetch is full, or the queue is quiet."""
         deadline = self.loop.time() + _LONGEST_HOLD
         while self.open and self.loop.time() < deadline:
             taken = sum(tag > self._consumer_after for tag in (*self._unsettled, *self._settled))
-            if taken >= self.window:
+            if taken >= self.prefetch:
                 return True
             self._arrival.clear()
             try:
@@ -173,7 +173,7 @@ class ConsumerChannel(Acking):
 
     def _on_cancel(self, method: Basic.Cancel) -> None:
         """The queue was deleted, or its node went down."""
-        self._consumer, self.window = None, 0
+        self._consumer, self.prefetch = None, 0
         self._lost()
 
     def on_close(self, error: BaseException | None) -> None:

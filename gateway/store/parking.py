@@ -58,7 +58,7 @@ _COLUMNS = (
     *("id", "fingerprint", "deliveries", "cause", "message_id", "business_id", "correlation_id"),
     *("profile", "context", "response", "properties", "body"),
 )
-_GROUP = 700  # well under a route's window
+_GROUP = 700  # well under a route's prefetch
 
 
 class ParkingWriter:

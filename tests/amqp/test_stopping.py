@@ -69,12 +69,12 @@ async def test_a_strict_window_changes_only_when_it_is_full(broker, rabbit):
     channel = await broker.consumer_channel(rabbit.declare("in"), held.append)
     await channel.consume(2)
     await channel.consume(9, strict=True)
-    assert channel.window == 2
+    assert channel.prefetch == 2
 
     rabbit.publish_many("in", ["x"] * 2)
     await eventually(lambda: len(held) == 2)
     await channel.consume(9, strict=True)
-    assert channel.window == 9
+    assert channel.prefetch == 9
 
 
 async def test_reading_goes_on_once_the_messages_of_a_lost_channel_are_let_go(broker, rabbit, monkeypatch):

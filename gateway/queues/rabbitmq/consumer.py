@@ -67,7 +67,7 @@ class Consumer:
 
     @property
     def consuming(self) -> bool:
-        return self._channel is not None and self._channel.open and self._channel.window > 0
+        return self._channel is not None and self._channel.open and self._channel.prefetch > 0
 
     @property
     def overflowing(self) -> bool:
@@ -87,7 +87,7 @@ class Consumer:
             self._measured = (self.arrived, now)
         if self.arrived == arrived and not self.unacknowledged:
             self._busy.discard(self)
-        elif self._channel is not None and self._channel.window:
+        elif self._channel is not None and self._channel.prefetch:
             self._was_full = self._channel.full
             self._wake.set()
 
@@ -125,7 +125,7 @@ class Consumer:
             if self._bytes > _HARD_LIMIT:
                 delivery.channel.close_gate()
         elif arrived >= self._review_at and delivery.channel.full:
-            self._review_at = arrived + delivery.channel.window
+            self._review_at = arrived + delivery.channel.prefetch
             self._was_full = True
             self._wake.set()
         self._receive(self, delivery)
@@ -152,7 +152,7 @@ class Consumer:
 
     async def _adjust(self) -> None:
         channel = self._channel
-        if channel is None or not channel.open or (self.problem and not channel.window):
+        if channel is None or not channel.open or (self.problem and not channel.prefetch):
             await self._declare()
             self.declared = True
             if channel is None or not channel.open:
@@ -160,16 +160,16 @@ class Consumer:
                     self.queue, self._arrive, self._lost
                 )
         tight = channel.prompt = self._capacity.tight
-        size = self._next_window(channel.window) if self._wanted and not self._ending else 0
-        if size and not channel.window and self._capacity.prepare:
+        size = self._next_window(channel.prefetch) if self._wanted and not self._ending else 0
+        if size and not channel.prefetch and self._capacity.prepare:
             await self._capacity.prepare()
-        if size != channel.window:
+        if size != channel.prefetch:
             try:
                 await channel.consume(size, quiet=0.5 if tight else 0.05, strict=tight)
             except BrokerUnreachable:
                 await channel.close()  # what the broker made of it is not known
                 raise
-        if channel.open and channel.window == size:
+        if channel.open and channel.prefetch == size:
             self.problem = None
 
     def _next_window(self, present: int) -> int:
