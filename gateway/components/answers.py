@@ -1,38 +1,83 @@
 """An HTTP answer as expressions read it, for lookups and for targets."""
 
 import codecs
+from email import message_from_bytes
 from typing import Any
 
-from gateway.clients.calls import Answer
-from gateway.components.formats.charsets import media_type
+from gateway.clients.calls import CUT_SHORT, Answer
+from gateway.components.formats.charsets import in_utf8, known_charset, media_type
 from gateway.components.formats.xml.reading import Repeated, parse_xml
 from gateway.config.registry import FORMATS
 from gateway.model import jsontext
 from gateway.model.failures import Failed
 from gateway.model.repeats import UnexpectedRepeat
+from gateway.model.soap import first_in_body
 
 UNREADABLE = (ValueError, LookupError, ArithmeticError, RecursionError)
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+def _document(answer: Answer) -> tuple[bytes, str]:
+    """The body, or the root part of an MTOM answer, and its content type. Raises one of UNREADABLE."""
+    data, content_type = answer.body, answer.header("content-type") or ""
+    if content_type.lower().startswith("multipart/related"):
+        whole = message_from_bytes(f"Content-Type: {content_type}\r\n\r\n".encode() + data)
+        parts = [part for part in whole.walk() if not part.is_multipart()]
+        start = str(whole.get_param("start", "")).strip("<>")
+        root = (
+            next((part for part in parts if str(part["Content-ID"]).strip("<> ") == start), None) or parts[0]
+        )
+        payload: Any = root.get_payload(decode=True)
+        data, content_type = payload, str(root["Content-Type"])
+    # As RFC 7303 has it: a byte order mark, then the charset, and only then the document's declaration.
+    charset = known_charset(content_type)
+    if data.startswith(_MARKS) and not (charset or "").startswith(("utf-16", "utf-32")):
+        charset = "utf-8" if data.startswith(codecs.BOM_UTF8) else "utf-16"
+    return in_utf8(data, charset), content_type
 
 
 def read_body(answer: Answer, format: str | None = None, repeated: Repeated | None = None) -> Any:
     """As XML if its content type says so, else as JSON. Raises one of UNREADABLE."""
-    content_type = answer.header("content-type") or ""
     if format and format not in ("json", "xml"):
-        return FORMATS[format]().read(answer.body, {"content_type": content_type})
-    if format == "xml" or (format is None and media_type(content_type).get_content_subtype().endswith("xml")):
-        return parse_xml(answer.body, repeated=repeated)
-    return jsontext.loads(answer.body.removeprefix(codecs.BOM_UTF8))
+        return FORMATS[format]().read(answer.body, {"content_type": answer.header("content-type") or ""})
+    data, content_type = _document(answer)
+    subtype = (
+        "" if format or "xml" not in content_type.lower() else media_type(content_type).get_content_subtype()
+    )
+    if format == "xml" or (subtype.endswith("xml") and subtype != "xhtml+xml"):
+        return parse_xml(data.lstrip(), repeated=repeated)
+    return jsontext.loads(data)
+
+
+def _soap(answer: Answer) -> bytes:
+    try:
+        return b"" if answer.body[:1] in b"{[" else _document(answer)[0].lstrip()
+    except UNREADABLE:
+        return answer.body  # its first tags may still be ASCII
+
+
+def is_soap_result(answer: Answer) -> bool:
+    """Whether an answer without a Fault is XML and no web page, or the nothing of a one-way operation."""
+    if not answer.body.strip() or first_in_body(data := _soap(answer)) not in (None, "Fault"):
+        return True
+    try:
+        (root,) = parse_xml(data)
+    except UNREADABLE:
+        return False
+    return root.lower() not in ("html", "fault") and first_in_body(data) is None
 
 
 def soap_fault(answer: Answer, repeated: Repeated | None = None) -> dict[str, Any] | None:
     """The `code`, `reason` and `detail` of a SOAP 1.1 or 1.2 Fault, under whatever content type it came."""
-    body = answer.body
-    if b"Fault" not in body and b"F\0a\0u\0l\0t" not in body:
+    data = _soap(answer)
+    if b"Fault" not in data and b"F\0a\0u\0l\0t" not in data:
         return None
     try:
-        fault = parse_xml(body.lstrip(), repeated=repeated)["Envelope"]["Body"]["Fault"]
+        fault = parse_xml(data, repeated=repeated)["Envelope"]["Body"]["Fault"]
     except (*UNREADABLE, TypeError, Failed):
-        return None
+        if answer.flaw == CUT_SHORT or first_in_body(data) != "Fault":
+            return None
+        fault = None  # it is one, though what it says cannot be read
     code = _text_at(fault, "faultcode") or _text_at(fault, "Code", "Value")
     return {
         "code": code.rpartition(":")[2],
@@ -69,12 +114,29 @@ class _Headers(dict[str, str]):
         return self[name] if name in self else default  # noqa: SIM401
 
 
+class _Unparsed(str):
+    """A body that is neither JSON nor XML. It notes when it is asked for a field."""
+
+    asked = False
+
+    def __getitem__(self, key: Any) -> str:
+        self.asked |= not isinstance(key, slice)
+        return super().__getitem__(key)
+
+
+def misread(response: dict[str, Any]) -> bool:
+    """Whether a condition has, since the last time, asked for a field of a body that has none to read."""
+    body = response["body"]
+    return isinstance(body, _Unparsed) and bool(vars(body).pop("asked", False))
+
+
 def as_response(answer: Answer, repeated: Repeated | None = None) -> dict[str, Any]:
     """The name `response`. A body that is neither JSON nor XML is its text."""
     try:
         body = read_body(answer, repeated=repeated)
     except UNREADABLE:
-        body = answer.body.decode(errors="replace")
+        text = answer.body.decode(known_charset(answer.header("content-type") or "") or "utf-8", "replace")
+        body = _Unparsed(text) if text.strip() else text
     headers = _Headers((name.lower(), value) for name, value in answer.headers.items())
     response = {"status": answer.status, "headers": headers, "body": body}
     if fault := soap_fault(answer, repeated):

@@ -19,7 +19,7 @@ _FIELDS: dict[tuple[str | int, ...], tuple[str, ...]] = {
     ("response", "fault"): ("code", "reason", "detail"),
 }
 _ELSEWHERE = {
-    "response": "it exists in `classify`, and in `found` and `absent` of `verify`",
+    "response": "it exists in `classify`, `success_when`, and `found` and `absent` of `verify`",
     **dict.fromkeys(ITEM_NAMES, "it exists in a target that has `for_each`"),
     **dict.fromkeys(TARGET_NAMES, "it exists in a target"),
 }

@@ -107,7 +107,7 @@ def _branch(branch: Branch, known: Known, found: list[Use]) -> Known:
     answered = known.plus("response")
     keys = dict(iter(branch.target))
     keys |= {f"verify.{key}": value for key, value in keys.pop("verify", None) or ()}
-    found += _in([keys.pop(key, None) for key in ("verify.found", "verify.absent")], answered)
+    found += _in([keys.pop(key, None) for key in ("success_when", "verify.found", "verify.absent")], answered)
     found += _in(branch.reply, answered) + _rules(branch.classify, answered)
     found += _in(keys, known)
     return answered

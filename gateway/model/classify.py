@@ -69,6 +69,8 @@ def overruled(category: Category | None, verdict: str) -> Category | None:
         return None
     if verdict == "permanent":
         return Category.REJECTED
+    if verdict == "unknown":
+        return category if category is Category.TIMEOUT else Category.SERVER_ERROR
     if verdict == "transient":
         # Not `unavailable`: as a breaker's probe, that would spend no attempt and wait for ever.
         return category if category in TRANSIENT else Category.SERVER_ERROR

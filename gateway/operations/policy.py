@@ -100,6 +100,9 @@ def _target(route: Route, branch: Branch, profile: Profile) -> Json:
     kind = branch.kind
     idempotent = kind.idempotent
     failures = [_rule(route, profile, rule, idempotent) for rule in (*branch.classify, *route.classify)]
+    if success_when := getattr(branch.target, "success_when", None):
+        what = f"Agreed: a 2xx answer, unless {success_when.shown}"
+        failures.append(_fate(route, profile, what, Category.SERVER_ERROR, idempotent))
     for category, meaning in _MEANINGS.items():
         applies = {
             Category.EXPIRED: route.expires_after,
@@ -124,6 +127,8 @@ def _rule(route: Route, profile: Profile, rule: Classify, idempotent: classify.I
     what = f"Agreed: {f'the answer {codes}' if codes else 'an answer'}" + (
         f" where {rule.when.shown}" if rule.when else ""
     )
+    if rule.code and rule.code.constant and not rule.code.inserts:
+        what += f", named {rule.code.constant}"
     usual = [*map(classify.status_category, rule.status), *map(classify.sqlstate_category, rule.sqlstate)]
     if category := classify.overruled(usual[0] if usual else None, rule.as_):
         return _fate(route, profile, what, category, idempotent)

@@ -19,7 +19,7 @@ def compile_branch(
     index: int, branch: models.Branch, route: models.Route, project: Project, clients: Clients
 ) -> Branch:
     """Raises Invalid."""
-    rules = Rules((*branch.classify, *route.classify))
+    rules = Rules(route, branch, project.settings.limits)
     target = branch.kind.compile(Site(route, branch, project, clients, rules, branch.reply is not None))
     reply = Replying(branch.reply, route.name, project.settings.namespace, clients) if branch.reply else None
     each = None

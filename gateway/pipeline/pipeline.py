@@ -113,7 +113,7 @@ class Pipeline:
 
     def unpacked(self, envelope: Envelope) -> bytes:
         """The body without its compression, of a message that has been planned."""
-        return self._unpack(envelope.body, read_properties(envelope.raw_properties))
+        return self._unpack(envelope.body, read_properties(envelope.raw_properties), envelope.raw_properties)
 
     def identify(self, envelope: Envelope) -> None:
         """Fill the ids and the expiry of a message that gets no try. It never fails, and runs no step."""

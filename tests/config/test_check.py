@@ -100,6 +100,9 @@ MISTAKES = [
     (POST + "classify: [{when: response.sqlstate, as: success}]", 5, "has no `sqlstate`"),
     (POST + "classify: [{when: response.fault.faultcode, as: success}]", 5, "has no `faultcode`"),
     (HTTP + "    idempotent: false\n    verify: {url: 'http://a.example/{{ response.body }}'}", 5, "`found`"),
+    (POST + "classify: [{status: 409, as: success, code: a}]", 5, "has no `code`"),
+    (POST + "classify: [{status: 409, as: unknown, error: '{{ respons.body }}'}]", 5, "`response`?"),
+    (POST + "    success_when: response.data", 5, "has no `data`"),
     (HTTP + "    method: GET\n    format: xml", 5, "no body"),
     (POST.replace("https", "http") + "    tls: {}", 5, "https://"),
     (POST + "  reply: {amqp: {queue: a, format: xml}}", 5, "remove `format`"),
@@ -195,6 +198,23 @@ classify:
   - {status: 409, as: success}
   - {sqlstate: "23505", when: response.message, as: success}""")
     assert folder.problems() == []
+
+
+@pytest.mark.parametrize(
+    ("envelope", "headers", "warns"),
+    [
+        ('<s:Envelope xmlns:s="SOAP" a="{{ body["a"] }}"/>', {}, True),
+        ({"s:Envelope": {"@xmlns:s": "SOAP"}}, {}, True),
+        ('<s:Envelope xmlns:s="SOAP"/>', {"SoapAction": '""'}, False),
+        ('<Envelope xmlns="http://www.w3.org/2003/05/soap-envelope" xmlns:s="SOAP"/>', {}, False),
+    ],
+)
+def test_a_soap_1_1_call_is_asked_for_its_action(folder, envelope, headers, warns):
+    steps = json.dumps([{"transform": envelope}]).replace("SOAP", "http://schemas.xmlsoap.org/soap/envelope/")
+    folder.route(f"steps: {steps}\n{POST}    headers: {json.dumps(headers)}")
+    assert [(each.severity, "SOAPAction" in each.fix) for each in folder.problems()] == [
+        ("warning", True)
+    ] * warns
 
 
 ORDER = {

@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import zlib
 
 import pytest
 
@@ -35,6 +36,15 @@ async def test_a_message_is_forwarded_as_it_came(route, rabbit, broker):
     assert not {"CC", "x-death"} & kept.keys()
     assert rabbit.drain("out", 1)[0].properties.message_id == anonymous.message_id
     assert rabbit.depth("copy") == 0
+
+
+async def test_celerys_compression_header_goes_only_with_the_bytes_that_it_describes(route, rabbit, broker):
+    rabbit.declare("out")
+    packed, headers = zlib.compress(b"[1]"), {"compression": "application/x-gzip"}
+    for steps in ([], [{"transform": "{{ body }}"}]):
+        await route({"amqp": {"queue": "out"}}, broker.publisher, steps=steps).send(packed, headers)
+    sent = [(each.body, "compression" in (each.properties.headers or {})) for each in rabbit.drain("out", 2)]
+    assert sent == [(packed, True), (b"[1]", False)]
 
 
 async def test_steps_and_keys_shape_what_is_published(route, rabbit, broker, offline_project):

@@ -303,7 +303,10 @@ async def test_verify_tells_found_from_absent_from_unknown(route, target):
     plain = await with_lookup().request()
     searched = await with_lookup(found="response.body.count > 0").request()
     both = await with_lookup(found="response.body.s == 'done'", absent="response.body.s == 'none'").request()
+    lenient = await with_lookup(found="response.body.id is defined").request()
     for call, answer, verdict in [
+        (lenient, Reply(200, {}), False),
+        (lenient, Reply(200, "<html>log in</html>"), None),
         (plain, 200, True),
         (plain, 404, False),
         (plain, 500, None),

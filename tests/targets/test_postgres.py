@@ -185,6 +185,9 @@ async def test_errors_are_classified_and_none_before_the_commit_is_in_doubt(rout
     }.items():
         assert await raising.verdict({"id": code}) == f"{category} {code}"
     assert await raising.verdict({"id": "23505"}) == "delivered"
+    named = {"sqlstate": "P0", "as": "permanent", "code": "said_{{ response.message[:2] }}"}
+    naming = route(postgres(database_url, "select fail(:id)"), classify=[named])
+    assert await naming.verdict({"id": "P0001"}) == "rejected said_no"
 
     address = urlsplit(database_url)
     host = f"{address.hostname}:{address.port}"

@@ -9,7 +9,7 @@ from gateway.components.formats import Malformed, Properties
 
 # Python has these as codecs. They are no charsets, and some take the square of their input's length.
 _NO_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined")
-DECLARED_ENCODING = re.compile(r"""(<\?xml[^>]*?)\sencoding\s*=\s*["']([\w.-]+)["']""")
+DECLARED_ENCODING = re.compile(r"""(\s*<\?xml[^>]*?)\sencoding\s*=\s*["']([\w.-]+)["']""")
 _NAMES_ITS_OWN = re.compile(rb"\xef\xbb\xbf|<\?xml[^>]*\sencoding").match
 
 
@@ -38,7 +38,7 @@ def foreign_charset(data: bytes, properties: Properties) -> str | None:
 
 def in_utf8(data: bytes, charset: str | None) -> bytes:
     """Without an XML declaration's encoding, which is no longer true. Raises Malformed."""
-    if charset is None:
+    if charset is None or (charset == "utf-8" and data[:1] in b"{["):
         return data
     try:
         text = data.decode(charset).removeprefix("\ufeff")

@@ -26,9 +26,9 @@ HTTP_CODINGS = ("gzip", "deflate", "br", "zstd")
 
 
 def packing_of(properties: Properties, raw_properties: bytes) -> str | None:
-    if coding := _CODING.match(properties.get("content_encoding", "")):
+    if "content_encoding" in properties and (coding := _CODING.match(properties["content_encoding"])):
         return coding[1].lower()
-    if KOMBU_HEADER in raw_properties:
+    if raw_properties.find(KOMBU_HEADER) >= 0:
         return _KOMBU.get(str(read_headers(raw_properties).get("compression")))
     return None
 

@@ -4,9 +4,12 @@ from typing import Any
 
 from markupsafe import Markup
 
-from gateway.components.formats import Unfit
+from gateway.components.formats import Properties, Unfit
+from gateway.components.formats.charsets import foreign_charset
+from gateway.components.formats.packing import HTTP_CODINGS, PACKINGS, packing_of, unpacked
 from gateway.config.registry import FORMATS
 from gateway.model import jsontext
+from gateway.model.envelope import Envelope
 from gateway.model.failures import Category, Failed, Failure, Stage
 
 
@@ -37,6 +40,29 @@ def write(
         problem = f"the body cannot be written as {format}"
         raise cannot_render("format", problem, place, jsontext.showable(str(error)[:1000])) from None
     return data, writer.content_type(data)
+
+
+def original_for_http(
+    envelope: Envelope, properties: Properties, format: str, headers: dict[str, str], place: str
+) -> bytes:
+    """The body as it came, with `headers` set to describe it. Raises Failed."""
+    body, packing = envelope.body, packing_of(properties, envelope.raw_properties)
+    if packing in HTTP_CODINGS:
+        headers["Content-Encoding"] = packing
+    elif packing and packing in PACKINGS:
+        body = unpacked(body, packing, 2**31)  # HTTP has no name for it; the decoder has checked its size
+    media = properties.get("content_type") or FORMATS[format].content_type(body)
+    if "content_encoding" in properties and "charset" not in properties.get("content_type", "").lower():
+        charset = foreign_charset(body, properties)
+        media = (
+            f"{media.partition(';')[0]}; charset={properties['content_encoding'].rpartition(':')[2]}"
+            if charset
+            else media
+        )
+    if not media.isprintable():
+        raise cannot_render("header", "the message's `content_type` cannot be put into a header", place)
+    headers["Content-Type"] = media
+    return body
 
 
 def shown(data: bytes | None) -> str | None:

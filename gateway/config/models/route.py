@@ -29,7 +29,7 @@ from gateway.config.models.source import Source
 from gateway.config.models.targets import AmqpTarget, Reply
 from gateway.config.names import MESSAGE_NAMES, check_new_name
 from gateway.config.registry import STEPS, TARGETS
-from gateway.expressions import Expression
+from gateway.expressions import Expression, Template
 
 if TYPE_CHECKING:
     from gateway.components import Component
@@ -126,13 +126,18 @@ class Classify(Model):
     sqlstate: OneOrMany[Annotated[str, Field(pattern=r"^[0-9A-Z]{2}([0-9A-Z]{3})?$")]] = Field(
         (), description="For a `postgres` target: SQLSTATE codes, or their classes of two characters."
     )
-    as_: Literal["success", "transient", "permanent", "unavailable", "rate_limited"] = Field(
-        alias="as", description="The verdict. The last two also say that the call had no effect."
+    as_: Literal["success", "transient", "permanent", "unknown", "unavailable", "rate_limited"] = Field(
+        alias="as",
+        description="The verdict. `unknown` says that the call may have acted; the last two, it did not.",
     )
+    code: Template | None = Field(None, description="The failure's code, in place of the status or SQLSTATE.")
+    error: Template | None = Field(None, description="Words for the cause, added to the failure's error.")
 
     @classmethod
     def key_problems(cls, data: dict[str, Any]) -> Iterator[Invalid]:
-        if set(data) <= {"as"}:
+        for key in sorted({"code", "error"} & set(data)) if data.get("as") == "success" else ():
+            yield Invalid(f"a success has no `{key}`", "remove it", key=key)
+        if set(data) <= {"as", "code", "error"}:
             yield Invalid("this rule would match every answer", "add `status`, `sqlstate` or `when`")
         if "status" in data and "sqlstate" in data:
             yield Invalid(

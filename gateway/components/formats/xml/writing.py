@@ -14,8 +14,8 @@ from gateway.components.formats.xml.reading import NIL, NOT_DATA, XML, attribute
 from gateway.model.elements import AnnotatedText
 from gateway.model.masking import local_name
 from gateway.model.repeats import UnexpectedRepeat
+from gateway.model.soap import SOAP_11, SOAP_12, soap_version
 
-SOAP_11, SOAP_12 = b"http://schemas.xmlsoap.org/soap/envelope/", b"http://www.w3.org/2003/05/soap-envelope"
 _NAME = re.compile(r"(?:([^\W\d][\w.-]*):)?([^\W\d][\w.-]*)").fullmatch
 _MOST_NAMESPACES = 200
 _XMLNS = ("@xmlns", "@xmlns:")
@@ -24,18 +24,13 @@ _GONE = object()
 Namespaces = dict[str | None, str]
 
 
-def is_soap(data: bytes) -> bool:
-    start = data[:2048]
-    return SOAP_11 in start or SOAP_12 in start
-
-
 def xml_media_type(data: bytes) -> str:
     """Each version of SOAP insists on its own."""
-    start = data[:2048]
-    media = (
-        "application/soap+xml" if SOAP_12 in start else "text/xml" if SOAP_11 in start else "application/xml"
-    )
-    return f"{media}; charset={_encoding_of(start.decode('latin-1'))}"
+    media = {SOAP_11: "text/xml", SOAP_12: "application/soap+xml", None: "application/xml"}[
+        soap_version(data)
+    ]
+    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return f"{media}; charset={'utf-16' if wide else _encoding_of(data[:2048].decode('latin-1'))}"
 
 
 def _encoding_of(document: str) -> str:

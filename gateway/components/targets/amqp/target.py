@@ -6,6 +6,7 @@ from typing import Any
 from gateway.clients import Clients, tracecontext
 from gateway.clients.auth import is_credential
 from gateway.components.formats import writing as formats
+from gateway.components.formats.packing import packing_of
 from gateway.config.models.route import Route
 from gateway.config.models.targets import AmqpTarget
 from gateway.engine.target import DEGRADED_HEADER, Request, Sending, Target
@@ -111,7 +112,8 @@ class Amqp(Target):
         self.reads_key = self.outlet.reads_key
         self.publisher = clients.publisher(route.name)
         self._format, self._hooked = config.format, route.runs_python
-        self._converts = config.format not in (None, route.from_.format)
+        self._came_as = route.from_.format
+        self._converts = config.format not in (None, self._came_as)
 
     def render(self, scope: Scope) -> "Publish":
         envelope, outlet = scope.envelope, self.outlet
@@ -120,17 +122,19 @@ class Amqp(Target):
         headers: dict[str, Any] = {}
         if REPLACED in scope or self._converts:
             body, content_type = formats.write(
-                scope["body"], self._format, outlet.place, is_item=ITEM in scope
+                scope["body"], self._format, outlet.place, is_item=ITEM in scope, came_as=self._came_as
             )
             sent = scope["properties"]
             # JSON in and JSON out is the usual case, and leaves the properties' bytes as they are.
             if self._hooked or sent.get("content_type") != content_type or "content_encoding" in sent:
                 properties = {"content_type": content_type, "content_encoding": None}
+            if packing_of({}, raw):
+                headers["compression"] = None
         if self._hooked:
             edits = _edits(read_properties(raw), scope["properties"])
             properties |= {name: value for name, value in edits.items() if name in NAMES}
             if "headers" in scope:
-                headers = _edits(read_headers(raw), scope["headers"])
+                headers |= _edits(read_headers(raw), scope["headers"])
         if ITEM in scope or not scope["properties"].get("message_id"):
             properties["message_id"] = envelope.message_id
         if scope["degraded"]:

@@ -1,5 +1,6 @@
 """The `http` target."""
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ from gateway.config.problems import Problem
 from gateway.expressions import Invalid
 from gateway.model.classify import HTTP_TABLE
 from gateway.model.failures import Category
+from gateway.model.soap import SOAP_11, SOAP_12, soap_version
 
 if TYPE_CHECKING:
     from gateway.config.models.route import Branch, Route
@@ -47,7 +49,19 @@ class HttpType(TargetType[HttpTarget]):
             yield what, Category.UNKNOWN_OUTCOME
 
     def lint(self, route: "Route", routes: "list[Route]") -> Iterator[Problem]:
-        if (http := self.config).idempotent is not False or http.verify:
+        http = self.config
+        made = [step.kind.config for step in (*route.steps, *self.holder.given("steps")) if step.kind.makes]
+        if (
+            made
+            and "soapaction" not in map(str.lower, http.headers)
+            and _is_soap_11(getattr(made[-1], "source", ""))
+        ):
+            # A warning, since some servers do without.
+            fix = (
+                """add `headers: {SOAPAction: '"urn:..."'}`, with the operation's `soapAction` in its WSDL"""
+            )
+            yield Problem.at(http.place, "a SOAP 1.1 call needs a `SOAPAction` header", fix, "warning")
+        if http.idempotent is not False or http.verify:
             return
         ruled = any(503 in rule.status for rule in (*self.holder.given("classify"), *route.classify))
         if not ruled and not (route.breaker and route.breaker.probe):
@@ -66,6 +80,14 @@ class HttpType(TargetType[HttpTarget]):
         if site.branch.for_each:
             _check_lookup_of_items(self.config, site.branch)
         return Http(self.config, site.route, site.rules, site.replies, site.clients)
+
+
+def _is_soap_11(source: object) -> bool:
+    """Of a mapping or a template, as it is written."""
+    if isinstance(source, dict):
+        envelope = str([each for key, each in source.items() if key.endswith("Envelope")])
+        return SOAP_11 in envelope and SOAP_12 not in envelope
+    return soap_version(re.sub(r"(?s)\{[{%#].*?[}%#]\}", "", str(source)).encode()) == SOAP_11
 
 
 def _check_lookup_of_items(http: HttpTarget, branch: "Branch") -> None:

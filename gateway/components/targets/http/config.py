@@ -37,6 +37,9 @@ class HttpTarget(HttpCall):
     idempotent: Idempotent = Field(True, description=f"{IDEMPOTENT} Required for POST and PATCH.")
     key_lifetime: KeyLifetime = 86400.0
     format: BodyFormat | None = Field(None, description=FORMAT)
+    success_when: Expression | None = Field(
+        None, description="A 2xx that no rule covers is a `server_error` unless this holds of `response`."
+    )
     sign: Sign | None = Field(None, description="Signs each request by the Standard Webhooks scheme.")
     verify: Verify | None = Field(None, description="A lookup that settles an unknown outcome.")
 

@@ -1,41 +1,34 @@
 """The `http` target."""
 
-import re
 import time
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from gateway.clients import Clients, tracecontext
 from gateway.clients.caller import Caller
-from gateway.clients.calls import CUT_SHORT, Answer, CallError, Request
-from gateway.components.answers import as_response, soap_fault
+from gateway.clients.calls import Answer, CallError, Request
 from gateway.components.formats import writing as formats
 from gateway.components.formats.xml.repeated import repeated_in_response
-from gateway.components.formats.xml.writing import is_soap
 from gateway.components.targets import rules
 from gateway.components.targets.base import failed_call
 from gateway.components.targets.http.config import HttpTarget
+from gateway.components.targets.http.verdict import Judge
 from gateway.components.targets.http.verify import Verifier
 from gateway.config.models.route import Route
-from gateway.config.registry import FORMATS
 from gateway.engine import target as engine
 from gateway.model.envelope import Envelope
 from gateway.model.failures import Category
 from gateway.model.flags import ITEM, REPLACED
 from gateway.model.message import Scope
 from gateway.model.outcome import Outcome, delivered_for_reply, delivered_with
+from gateway.model.soap import soap_version
 from gateway.util import signing
-
-# Producers also put a charset in `content_encoding`, which is no HTTP content coding.
-_COMPRESSION = re.compile(r"\s*(?:x-)?(gzip|deflate|br|zstd)\b", re.IGNORECASE)
 
 
 class Http(engine.Target):
     def __init__(
         self, config: HttpTarget, route: Route, classify: rules.Rules, replies: bool, clients: Clients
     ) -> None:
-        self.place, self.rules, self.replies = str(config.place), classify, replies
+        self.place, self.replies = str(config.place), replies
         self.caller = Caller(config, route, clients, "deliver")
         clients.probe_connections.setdefault(route.name, self.caller.connection)
         self.keys = config.sign.signing_keys if config.sign else []
@@ -44,7 +37,10 @@ class Http(engine.Target):
             Verifier(config.verify, config, self.caller, clients, self.repeated) if config.verify else None
         )
         self.verify_after = config.verify.after if config.verify else None
-        self.keeps_scope = classify.read_scope or bool(self.verifier and self.verifier.reads_scope)
+        self.judge = Judge(self.caller, classify, config.success_when, self.repeated)
+        # Its envelope may be packed, or one part of several.
+        self.names_action = "soapaction" in map(str.lower, config.headers)
+        self.keeps_scope = self.judge.reads_scope or bool(self.verifier and self.verifier.reads_scope)
         self._address, self._method = self.caller.address, config.method
         self.idempotent, self.key_lifetime = config.idempotent, config.key_lifetime
         # A token may have to be fetched first.
@@ -59,11 +55,12 @@ class Http(engine.Target):
             body = None
         elif changed or self._converts:
             body, headers["Content-Type"] = formats.write(
-                scope["body"], self._format, self.place, is_item=ITEM in scope
+                scope["body"], self._format, self.place, is_item=ITEM in scope, came_as=self._came_as
             )
         else:
-            body = envelope.body
-            self._describe_original(body, scope["properties"], headers)
+            body = formats.original_for_http(
+                envelope, scope["properties"], self._came_as, headers, self.place
+            )
         if scope["degraded"]:
             headers[engine.DEGRADED_HEADER] = "true"
         return HttpRequest(
@@ -73,18 +70,6 @@ class Http(engine.Target):
             scope if self.keeps_scope else None,
             self.verifier.request(scope) if self.verifier else None,
         )
-
-    def _describe_original(self, body: bytes, properties: dict[str, Any], headers: dict[str, str]) -> None:
-        if not (media := properties.get("content_type")):
-            media = FORMATS[self._came_as].content_type(body)
-        elif not media.isprintable():
-            problem = "the message's `content_type` cannot be put into a header"
-            raise formats.cannot_render("header", problem, self.place)
-        headers["Content-Type"] = media
-        if "content_encoding" in properties and (
-            packed := _COMPRESSION.match(properties["content_encoding"])
-        ):
-            headers["Content-Encoding"] = packed[1].lower()
 
 
 class HttpRequest(engine.Request):
@@ -109,9 +94,9 @@ class HttpRequest(engine.Request):
             self._sign(target.keys)
         # A SOAP call is a success only once its answer is seen to hold no Fault.
         body = request.body or b""
-        soap = body[:1] != b"{" and is_soap(body)
+        soap = body[:1] != b"{" and (target.names_action or soap_version(body) is not None)
         try:
-            answer = await target.caller.call(request, soap or target.replies or target.rules.read_scope)
+            answer = await target.caller.call(request, soap or target.replies or target.judge.reads_scope)
             error = self._judge(answer, soap, call.in_doubt)
         except CallError as raised:
             error = raised
@@ -125,17 +110,14 @@ class HttpRequest(engine.Request):
         return delivered_with(answer.status)
 
     def _judge(self, answer: Answer, soap: bool, in_doubt: bool) -> CallError | None:
-        target, caller = self._target, self._target.caller
-        error = caller.table_verdict(answer, soap_fault(answer) if answer.body else None)
+        target = self._target
+        error = target.judge.by_table(answer, soap)
         if error and answer.status == 409 and in_doubt and target.idempotent == "by_key":
             error.error += ", as a target does while it is still at work on the earlier call with this key"
             error.category, error.may_have_acted = Category.TIMEOUT, True
-        applying = target.rules.applying_to(answer.status)
-        if applying and (rule := rules.first_match(applying, self._scope, _reader(answer, target))):
-            was = error.category if error else None
-            error = rules.apply(rule, error or caller.refusal(answer, Category.REJECTED), was)
-        if error is None and answer.flaw and (target.replies or (soap and answer.flaw == CUT_SHORT)):
-            return caller.incomplete(answer)
+        error = target.judge.by_route(answer, error, self._scope)
+        if error is None and answer.flaw and target.replies:
+            return target.caller.incomplete(answer)
         return error
 
     def _sign(self, keys: list[bytes]) -> None:
@@ -158,14 +140,3 @@ class HttpRequest(engine.Request):
 
     def preview(self) -> dict[str, Any]:
         return self._target.caller.preview(self._request) | {"body": formats.shown(self._request.body)}
-
-
-def _reader(answer: Answer, target: Http) -> Callable[[bool], dict[str, Any]]:
-    parsed = cache(lambda: as_response(answer, target.repeated))
-
-    def response(with_body: bool) -> dict[str, Any]:
-        if with_body and answer.flaw:
-            raise target.caller.incomplete(answer)
-        return parsed()
-
-    return response

@@ -3,7 +3,7 @@
 from gateway.clients import Clients
 from gateway.clients.caller import Address, Caller
 from gateway.clients.calls import Answer, CallError, Request
-from gateway.components.answers import as_response, soap_fault
+from gateway.components.answers import as_response, misread, soap_fault
 from gateway.components.formats.xml.reading import Repeated
 from gateway.components.targets.http.config import HttpTarget, Verify
 from gateway.expressions import Expression, ExpressionError
@@ -59,6 +59,7 @@ def _describes_the_write(header: str) -> bool:
 def _holds(condition: Expression | None, scope: Scope) -> bool | None:
     # Not `matches`: an answer of an unexpected shape must not pass for "absent", and the write be repeated.
     try:
-        return None if condition is None else bool(condition.holds(scope))
+        met = None if condition is None else bool(condition.holds(scope))
+        return None if misread(scope["response"]) else met
     except (ExpressionError, Failed):
         return None

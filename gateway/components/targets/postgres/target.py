@@ -3,11 +3,13 @@
 from typing import Any
 
 from gateway.clients import Clients
+from gateway.clients.auth import Secrets
 from gateway.clients.calls import BUSY, CallError, Rows
 from gateway.components.targets import rules
 from gateway.components.targets.base import failed_call
 from gateway.components.targets.postgres.config import PostgresTarget
 from gateway.config.models.route import Route
+from gateway.config.secrets import outside_values
 from gateway.engine.target import Request, Sending, Target
 from gateway.model import jsontext
 from gateway.model.message import Scope
@@ -23,6 +25,8 @@ class Postgres(Target):
     ) -> None:
         self.config, self.statement, self.place = config, config.statement, str(config.place)
         self.rules, self.replies = classify, replies
+        self.secrets = Secrets()
+        self.secrets.add(*outside_values(route))
         self.sql = clients.sql(
             "deliver", config.url.get_secret_value(), config.timeout, config.connect_timeout
         )
@@ -67,14 +71,18 @@ class Write(Request):
 
     def _overrule(self, error: CallError) -> CallError | None:
         response = {"sqlstate": error.code, "message": error.detail}
+        target, scope = self._target, self._scope
         try:
-            rule = rules.first_match(
-                self._target.rules.applying_to(error.code), self._scope, lambda _: response
-            )
+            applying = target.rules.applying_to(error.code)
+            rule = next((rule for rule in applying if rules.holds(rule.when, scope, response)), None)
         except CallError as broken:
             broken.may_have_acted = error.may_have_acted
             return broken
-        return rules.apply(rule, error, error.category) if rule else error
+        return (
+            target.rules.apply(rule, error, error.category, scope, lambda: response, target.secrets)
+            if rule
+            else error
+        )
 
     def preview(self) -> dict[str, Any]:
         return {"sql": self._target.statement.text, "params": self._values}
