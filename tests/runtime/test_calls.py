@@ -212,8 +212,7 @@ def test_an_outbox_batch_that_is_published_again_overtakes_nothing(project, sql,
         CREATE TRIGGER drop_link BEFORE DELETE ON gateway_outbox FOR EACH ROW EXECUTE FUNCTION drop_link()
     """)
     # With one id for all, and identical rows among them: none of those is a copy.
-    rows = "INSERT INTO gateway_outbox (message_id, body) SELECT 'm', (n % 7)::text FROM generate_series($1::int, $2) n"
-    sql(rows, 0, 49)
+    sql("INSERT INTO gateway_outbox (message_id, body) SELECT 'm', n % 7 FROM generate_series(0, 49) n")
     project.route("orders", {"from": {"outbox": {}}, "ordering": {"key": "'k'"}, "to": to_target()})
     project.run()
     wait_until(lambda: not sql.value("SELECT count(*) FROM gateway_outbox"))
