@@ -70,7 +70,8 @@ class RunningRoute:
         self.coverage = None
         if pipeline.may_act_twice and not (route.dedupe or route.ordering):
             mode = " ".join([name, *(str(branch.target.idempotent) for branch in pipeline.branches)])
-            self.coverage = Coverage(name, mode, broker, shared.database, self._caught_up)
+            self.coverage = shared.coverage.setdefault(name, Coverage(name, broker, shared.database))
+            self.coverage.mode, self.coverage.caught_up = mode, self._caught_up
         chains = chains_for(pipeline, Limits(self._stops, self._rate, self._breaker, trace(observer)))
         executor = Executor(route.retry.max_attempts, chains, self._records(pipeline))
         journal = shared.journal.record if route.journal else None
@@ -97,7 +98,7 @@ class RunningRoute:
             self.coverage,
             pipeline.unpacked,
             lambda: shared.controls.store_problem,
-            lambda: not pace.free,
+            lambda: pace.rate(time.monotonic()),
         )
 
     async def _caught_up(self) -> bool:

@@ -10,6 +10,7 @@ from gateway.engine.controls import Controls
 from gateway.engine.isolation import Isolation
 from gateway.engine.journal import Journal
 from gateway.engine.middleware.circuit_breaker import Breakers
+from gateway.engine.records.coverage import Coverage
 from gateway.engine.records.exactly_once import TargetDatabases
 from gateway.model.envelope import new_id
 from gateway.queues.rabbitmq.consumer import Consumer
@@ -30,6 +31,7 @@ class Shared:
         self.telemetry = Telemetry(self.worker_id)
         self.breakers = Breakers()
         self.claims = Claims(database)
+        self.coverage: dict[str, Coverage] = {}
         self.target_databases = TargetDatabases(database)
         self.isolation = Isolation()
         self.busy: set[Consumer] = set()  # they divide one memory budget

@@ -9,7 +9,7 @@ from gateway.config.models.settings import Settings
 from gateway.config.models.targets import AmqpTarget
 from gateway.config.names import ITEM_NAMES, TARGET_NAMES
 from gateway.config.problems import Problem
-from gateway.config.uses import uses
+from gateway.config.uses import changes_by_itself, uses
 from gateway.model import properties
 from gateway.util.spelling import nearest
 
@@ -31,6 +31,7 @@ def lint_routes(routes: list[Route], settings: Settings) -> Iterator[Problem]:
         for kind in route.kinds:
             yield from kind.lint(route, routes)
         yield from _names(route)
+        yield from _unrepeatable(route)
         yield from _queues(route, settings.namespace)
         yield from without_effect(route, settings.namespace)
         if (http := getattr(route.from_, "http", None)) and (http.max_body or 0) > settings.limits.max_body:
@@ -121,6 +122,24 @@ def _may_stop(route: Route, branch: Branch) -> bool:
     """Whether something could keep a message from going round a second time."""
     steps = (*route.steps, *branch.steps)
     return any(each.when for each in route.to) or any(step.kind.may_filter for step in steps)
+
+
+def _unrepeatable(route: Route) -> Iterator[Problem]:
+    for branch in route.to:
+        idempotent = getattr(branch.target, "idempotent", True)
+        steps = [step for step in (*route.steps, *branch.steps) if step.kind.makes]
+        sent = [value for key, value in branch.target if key not in ("headers", "verify")]
+        if idempotent == "by_key" and (found := changes_by_itself([steps, sent])):
+            message = "this differs at each try, so a `by_key` call in doubt is parked, and not repeated"
+            yield Problem.at(found.place, message, "take the value from the message", "warning")
+        elif (
+            idempotent is False
+            and branch.for_each
+            and not branch.key
+            and (found := changes_by_itself([steps, branch.for_each]))
+        ):
+            message = "this differs at each try, so a retry may not know which items were sent"
+            yield Problem.at(found.place, message, "add a `key` beside `for_each`", "warning")
 
 
 def _critical(route: Route) -> Iterator[Problem]:

@@ -1,5 +1,6 @@
 """Follows a route in the order in which it runs, to say what each expression can know."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -40,6 +41,13 @@ def compiled_in(value: object) -> Iterator[Compiled]:
     elif isinstance(value, tuple | list):
         for each in value:
             yield from compiled_in(each)
+
+
+def changes_by_itself(value: object) -> Compiled | None:
+    """The first expression in a model that gives another result each time."""
+    return next(
+        (it for it in compiled_in(value) if re.search(r"\b(now|uuid)\s*\(\s*\)", str(it.source))), None
+    )
 
 
 def timeouts_in(value: object) -> Iterator[float]:

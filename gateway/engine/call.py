@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import msgspec
 from msgspec.structs import replace
 
 from gateway.engine.breaker import Admission
@@ -51,21 +52,21 @@ class Recorder(Protocol):
         """Whether a copy of the message will be kept from a call that leaves now."""
 
 
-class Call:
+class Call(msgspec.Struct, eq=False):
+    key: str
+    envelope: Envelope  # an item has one of its own, with its id and its span
+    branch: Branch
+    request: Request
+    safe: bool  # a repeat does no harm
+    idempotency_key: str = ""
+    reply: Callable[[bytes], Request] | None = None
+    number: int | None = None
     # Set by the executor, and by the middleware.
-    work: Work
+    work: Work = None  # type: ignore[assignment]
     recorder: Recorder | None = None
     transaction: Any = None
-    in_doubt = False
+    in_doubt: bool = False
     admission: Admission | None = None
-    # Set by the plan.
-    number: int | None = None
-    idempotency_key = ""
-    reply: Callable[[bytes], Request] | None = None
-
-    def __init__(self, key: str, envelope: Envelope, branch: Branch, request: Request, safe: bool) -> None:
-        """An item has an `envelope` of its own, with its id and its span. `safe`: a repeat does no harm."""
-        self.key, self.envelope, self.branch, self.request, self.safe = key, envelope, branch, request, safe
 
     @property
     def record(self) -> CallRecord:

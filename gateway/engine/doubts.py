@@ -1,7 +1,11 @@
 """What follows when a call may have acted: a repeat, the `verify` lookup, or the parking store."""
 
+import math
+import time
+
 from msgspec.structs import replace
 
+from gateway.engine import items
 from gateway.engine.call import Call, Send
 from gateway.engine.middleware.guards import expired
 from gateway.engine.plan import Plan
@@ -35,8 +39,7 @@ async def ask_verify(call: Call) -> Outcome:
 
 
 def items_changed(plan: Plan) -> Outcome:
-    numbers = sorted(record.number or 0 for record in plan.unclear)
-    listed = ", ".join(map(str, numbers[:20])) + ", ..." * (len(numbers) > 20)
+    listed = items.listed(record.number for record in plan.unclear)
     error = (
         f"items that were sent ({listed}) have left the `for_each` list and others have come, which may be "
         "the same ones with other content; a `key` beside `for_each` tells items apart. Edit out any that "
@@ -60,13 +63,19 @@ class Doubts:
     async def resolve(self, plan: Plan, work: Work) -> Outcome | None:
         """None once each call of the plan is done or may be sent. The plan is to be updated then."""
         progress = plan.envelope.calls
-        if not plan.safe and (doubt := progress.pop(ANY_CALL, None)):
+        if plan.branch.target.idempotent is not True and (doubt := progress.pop(ANY_CALL, None)):
+            # What was sent is not known if it has been edited since, or had items whose numbers are lost.
+            unknown = plan.must_be_logged or (doubt.revision or 0) != plan.envelope.revision
             for call in plan.calls:
                 if call.record.state is not IN_DOUBT:
-                    call.keep(replace(call.as_in_doubt(), waited=doubt.waited))
+                    record = replace(call.as_in_doubt(), waited=doubt.waited)
+                    if record.idempotency_key:
+                        digest = "" if unknown else record.request_digest
+                        record = replace(record, request_digest=digest, sent_at=plan.envelope.first_seen_at)
+                    call.keep(record)
         doubtful = [call for call in plan.calls if call.record.state is IN_DOUBT]
         overruled = work.overrules(_UNKNOWN)
-        wait = plan.branch.target.verify_after
+        wait, until = plan.branch.target.verify_after, plan.yields_at(work)
         for call in doubtful:
             if (refusal := self._why_no_repeat(call)) is None:
                 continue
@@ -76,7 +85,8 @@ class Doubts:
                     for each in doubtful:
                         progress[each.key] = replace(each.record, waited=True)
                     return held(wait)
-                answer = await self._ask(call)
+                answer = held() if time.monotonic() > until else await self._ask(call)
+                work.deadline = math.inf
                 if answer.result is Result.HELD:
                     return answer
                 if answer.result is Result.DELIVERED:
@@ -88,13 +98,13 @@ class Doubts:
             # An operator's word counts only if the call can then be made.
             if refusal and (not overruled or expired(work)):
                 _unspend(plan.envelope)
-                return refusal
+                return plan.naming([it for it in doubtful if it.record.state is IN_DOUBT], refusal)
             record = call.record
             call.keep(CallRecord(NOT_STARTED, call.number, record.revision, record.attempts))
             spent = record.attempts if plan.branch.for_each else plan.envelope.attempts
             if spent >= self._max_attempts and not work.replay:
                 _unspend(plan.envelope)
-                return replace(_ABSENT, attempts=spent)
+                return plan.naming([call], replace(_ABSENT, attempts=spent))
         return None
 
     def _why_no_repeat(self, call: Call) -> Outcome | None:
@@ -104,7 +114,7 @@ class Doubts:
         if not record.idempotency_key or call.branch.target.idempotent is True:
             return None
         if record.request_digest != call.request.digest():
-            code, why = "request_changed", "its request would now differ"
+            code, why = "request_changed", "its request would now differ, or is not known"
         elif call.work.now() - record.sent_at > call.branch.target.key_lifetime:
             code, why = "key_expired", "its `key_lifetime` is over"
         else:

@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from copy import copy
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from gateway.engine.plan import Plan
 from gateway.engine.work import Work
 from gateway.model.failures import ITEMS_CHANGED, Category, Stage, unexpected
 from gateway.model.outcome import DELIVERED, FILTERED, Outcome, Result, failed, held
-from gateway.model.progress import ANY_CALL, DONE, IN_DOUBT, CallRecord
+from gateway.model.progress import ANY_CALL, DONE, IN_DOUBT, NOT_STARTED, CallRecord
 
 Proceed = Callable[[Plan, Work], Awaitable[Outcome]]
 
@@ -35,7 +34,7 @@ class Records(Protocol):
         """Proceed under the store's record of this message, if it needs one and that allows it."""
 
     def replied(self, plan: Plan, work: Work) -> Awaitable[None]:
-        """The last thing that the message owed is done."""
+        """The reply that the message owed from an earlier try is published."""
 
 
 class Executor:
@@ -48,19 +47,25 @@ class Executor:
         """Raises only CancelledError."""
         records, envelope = self._records, plan.envelope
         work.deadline = math.inf
+        if work.crashes and plan.safe and not plan.must_be_logged:
+            # Where there is a record, that knows more.
+            envelope.calls.setdefault(ANY_CALL, CallRecord(IN_DOUBT, revision=envelope.revision))
         try:
+            if not (records or envelope.calls or plan.branch.for_each):
+                outcome = await self._make(plan.calls[0], work)
             # This envelope has the response, so it is published whatever a copy has done meanwhile.
-            if plan.replies and (unsent := await self._send_replies(plan, work)):
+            elif plan.replies and (unsent := await self._send_replies(plan, work)):
                 outcome = unsent
-            elif plan.replies and not plan.calls:
-                outcome = DELIVERED
-                if records:
-                    await records.replied(plan, work)
             else:
-                plan.replies = ()
-                outcome = await (
-                    records.around(plan, work, self._proceed) if records else self._proceed(plan, work)
-                )
+                replied, plan.replies = plan.replies, ()
+                if replied and records:
+                    await records.replied(plan, work)
+                if replied and not plan.calls:
+                    outcome = DELIVERED
+                else:
+                    outcome = await (
+                        records.around(plan, work, self._proceed) if records else self._proceed(plan, work)
+                    )
         except Exception as error:
             outcome = failed(unexpected(error, Stage.DELIVER))
         if envelope.calls:
@@ -108,9 +113,7 @@ class Executor:
         each, envelope = plan.branch.for_each, plan.envelope
         assert each is not None
         step = each.at_once if plan.transaction is None else 1
-        # What cannot be known again must not be left half done.
-        may_yield = plan.transaction is None and (each.key or not each.volatile or work.crashes)
-        until = time.monotonic() + work.time_slice if may_yield else math.inf
+        until = plan.yields_at(work)
         for start in range(0, len(plan.calls), step):
             if start and time.monotonic() > until:
                 return held()
@@ -124,16 +127,14 @@ class Executor:
                 envelope.earlier_attempts = envelope.attempts
             if unfinished:
                 outcome, call = max(unfinished, key=lambda pair: _gravity(pair[0]))
-                return _of_item(plan, call, outcome)
+                return plan.naming([call], outcome)
         return DELIVERED if plan.count else FILTERED
 
     async def _make(self, call: Call, work: Work) -> Outcome:
         call.work = work
         progress = work.envelope.calls
         if progress:
-            call.in_doubt = ANY_CALL in progress or call.record.state is IN_DOUBT
-        if work.crashes:
-            call.in_doubt = True
+            call.in_doubt = call.record.state is IN_DOUBT
         outcome = await self._write(call)
         work.deadline = math.inf
         if outcome.result is not _DELIVERED:
@@ -149,16 +150,15 @@ class Executor:
         for call, response in plan.replies:
             call.work, call.recorder = work, plan.recorder
             if unsent := await self._send_reply(call, response):
-                return _of_item(plan, call, unsent) if plan.branch.for_each else unsent
+                return plan.naming([call], unsent)
         return None
 
     async def _send_reply(self, call: Call, response: bytes) -> Outcome | None:
         """None once it is published."""
         outcome, record = DELIVERED, call.record
         if call.reply:
-            reply = copy(call)
-            reply.request, reply.reply = call.reply(response), None
-            outcome = await self._reply(reply)
+            outcome = await self._reply(replace(call, request=call.reply(response), reply=None))
+        call.work.deadline = math.inf
         if outcome.result is _DELIVERED:
             call.keep(replace(record, result=None))
             return None
@@ -180,22 +180,14 @@ def _note_failure(call: Call, outcome: Outcome) -> Outcome:
         return outcome
     # A target that remembers a key would have given its earlier success again, and not a refusal.
     elif record.state is not IN_DOUBT or failure.category is Category.REJECTED:
-        record = CallRecord(number=call.number, revision=call.envelope.revision, attempts=record.attempts)
+        own_key = record.idempotency_key if call.branch.target.idempotent is True else ""
+        record = CallRecord(
+            NOT_STARTED, call.number, call.envelope.revision, record.attempts, idempotency_key=own_key
+        )
     if outcome.result is _FAILED:
         record = replace(record, attempts=record.attempts + 1)
     call.keep(record)
     return outcome if call.number is None else replace(outcome, attempts=record.attempts)
-
-
-def _of_item(plan: Plan, call: Call, outcome: Outcome) -> Outcome:
-    if outcome.result is not _FAILED or outcome.failure is None:
-        return outcome
-    done = plan.count - sum(
-        each.key in plan.envelope.calls and plan.envelope.calls[each.key].state is not DONE
-        for each in plan.calls
-    )
-    error = f"{outcome.failure.error} (item {call.number}; {done} of {plan.count} done)"
-    return replace(outcome, failure=replace(outcome.failure, error=error))
 
 
 def _gravity(outcome: Outcome) -> tuple[int, int]:

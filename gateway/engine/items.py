@@ -6,16 +6,17 @@ target would answer from its cache, and the item would be lost.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from gateway.model.envelope import new_id
 from gateway.model.progress import BY_POSITION, DONE, NOT_STARTED, CallRecord, Progress
 
-BY_CONTENT = "-"
+BY_CONTENT, UNKNOWN = "-", "?"  # in place of the digest of a `key`
 
 _encode = msgspec.json.Encoder(enc_hook=repr, order="deterministic").encode
 
@@ -37,8 +38,19 @@ def keys_of(prefix: str, identities: Sequence[Any]) -> list[str]:
     return keys
 
 
-def enter(calls: Progress, label: str, keys: list[str], revision: int) -> list[CallRecord]:
-    """Give each key a record with a number.
+def listed(numbers: Iterable[int | None]) -> str:
+    ordered = sorted(number or 0 for number in numbers)
+    return ", ".join(map(str, ordered[:20])) + ", ..." * (len(ordered) > 20)
+
+
+def has_equals(keys: list[str]) -> bool:
+    return any("." in key for key in keys)
+
+
+def enter(
+    calls: Progress, label: str, keys: list[str], revision: int, *, upserts: bool = False
+) -> list[CallRecord]:
+    """Give each key a record with a number. `upserts`: the target takes a repeat harmlessly.
 
     Gives the records of items that may have had an effect, and that cannot be told from a new item.
     """
@@ -47,6 +59,18 @@ def enter(calls: Progress, label: str, keys: list[str], revision: int) -> list[C
     new = [(position, key) for position, key in enumerate(keys) if key not in calls]
     # Under one `key`, another identity is another item.
     maybe_same = [it for key, it in gone.items() if scheme == BY_CONTENT or key.split(" ")[1] != scheme]
+    rewritten = len(new) == len(keys) or all(it.revision != revision for it in maybe_same)
+    if upserts and rewritten and new and len(new) == len(maybe_same) == len(gone):
+        # The same items with other content, for all one can tell. Under new numbers they would be added.
+        for (_, key), record in zip(new, sorted(maybe_same, key=lambda it: it.number or 0), strict=True):
+            own_key = new_id() if record.revision == revision else ""
+            attempts = 0 if record.state is DONE else record.attempts
+            calls[key] = CallRecord(
+                NOT_STARTED, record.number, record.revision, attempts, idempotency_key=own_key
+            )
+        for key in gone:
+            del calls[key]
+        return []
     for key, record in gone.items():
         # After an edit, a number that had no effect is free: it now gives another idempotency key.
         if record.state is NOT_STARTED and record.revision != revision:

@@ -1,5 +1,7 @@
 """The calls that a message has left to make, all rendered before any is sent."""
 
+import math
+import time
 from hashlib import sha256
 from typing import Any
 
@@ -7,11 +9,13 @@ from msgspec.structs import replace
 
 from gateway.engine import items
 from gateway.engine.call import NEW_CALL, Branch, Call, ForEach, Recorder
+from gateway.engine.work import Work
 from gateway.model.classify import repeat_is_safe
 from gateway.model.envelope import Envelope, derived_id
 from gateway.model.failures import Category, Failed, Failure, Stage
 from gateway.model.flags import ITEM, REPLACED
 from gateway.model.message import Scope
+from gateway.model.outcome import Outcome, Result
 from gateway.model.progress import ANY_CALL, BY_POSITION, DONE, IN_DOUBT, CallRecord
 from gateway.model.repeats import UnexpectedRepeat
 
@@ -32,14 +36,6 @@ def idempotency_key(envelope: Envelope, dedupe_key: str | None) -> str:
 
 class Plan:
     calls: list[Call]  # those that are not done
-    replies: tuple[tuple[Call, bytes], ...] = ()  # calls that are done, with the response for their reply
-    recorder: Recorder | None = None
-    transaction: Any = None  # in which all its calls are made, or none
-    count = 1  # of all its calls, done or not
-    # Items that may have had an effect and have left the list, while others have come: perhaps the same ones.
-    # While there are any, nothing is planned.
-    unclear: tuple[CallRecord, ...] = ()
-    _entered: tuple[str, ...] = ()  # the keys that this plan has added to the envelope
 
     def __init__(self, branch: Branch, labels: list[str], scope: Scope, dedupe_key: str | None) -> None:
         """`labels` are those of all the route's branches. Raises Failed or ExpressionError."""
@@ -47,6 +43,14 @@ class Plan:
         self.envelope = envelope = scope.envelope
         self.degraded: bool = scope["degraded"]
         self.safe = repeat_is_safe(branch.target.idempotent, envelope.id_generated, dedupe_key)
+        self.replies: tuple[tuple[Call, bytes], ...] = ()  # calls that are done, and the response to publish
+        self.count = 1  # of all its calls, done or not
+        # Items that may have had an effect and have left the list, while others have come: perhaps the
+        # same ones. While there are any, nothing is planned.
+        self.unclear: tuple[CallRecord, ...] = ()
+        self.recorder: Recorder | None = None
+        self.transaction: Any = None  # in which all its calls are made, or none
+        self._entered: tuple[str, ...] = ()  # the keys that this plan has added to the envelope
         self._scope: Scope | None = scope
         if envelope.calls or branch.for_each:
             self.update()
@@ -62,14 +66,33 @@ class Plan:
             each is not None and each.volatile and self.branch.target.idempotent is not True
         )
 
+    def yields_at(self, work: Work) -> float:
+        """When, by the monotonic clock, the message is to go back to its queue between two calls."""
+        each = self.branch.for_each
+        # What cannot be known again must not be left half done.
+        may_yield = each and self.transaction is None and (each.key or not each.volatile or work.crashes)
+        return time.monotonic() + work.time_slice if may_yield else math.inf
+
+    def naming(self, calls: list[Call], outcome: Outcome) -> Outcome:
+        """With a failure that says which items it is about."""
+        if not self.branch.for_each or outcome.result is not Result.FAILED or outcome.failure is None:
+            return outcome
+        progress = self.envelope.calls
+        done = self.count - sum(progress[call.key].state is not DONE for call in self.calls)
+        which = f"item{'s' * (len(calls) > 1)} {items.listed(call.number for call in calls)}"
+        error = f"{outcome.failure.error} ({which}; {done} of {self.count} done)"
+        return replace(outcome, failure=replace(outcome.failure, error=error))
+
     def forget_scope(self) -> None:
         """The parsed body is many times the size of its bytes, and a call may wait long for its turn."""
         self._scope = None
 
     def withdraw(self) -> None:
         """Take the items that this plan has entered out of the envelope's progress again."""
+        calls = self.envelope.calls
         for key in self._entered:
-            del self.envelope.calls[key]
+            if key in calls and calls[key].revision is None:
+                del calls[key]
         self._entered = ()
 
     def update(self, *, accept_new_items: bool = False) -> None:
@@ -100,6 +123,9 @@ class Plan:
                 index, _, when = label.partition(":")
                 same = [it for it in labels if it.endswith(when)] or labels[int(index) :] or [label]
                 label = same[0]
+                if item and label != self.branch.label and int(index) == self.branch.index:
+                    # Either branch may be the one that it had taken, so its items cannot be told.
+                    label, item = self.branch.label, f"{items.UNKNOWN} {item}"
                 calls[label + space + item] = calls.pop(key)
             if label + space != own and calls[label + space + item].state is IN_DOUBT:
                 # The message has gone another way, and it may have arrived by the first.
@@ -114,15 +140,18 @@ class Plan:
             own[each.name], own[REPLACED], own[ITEM] = item, True, True
             return own
 
-        # A message that began without a `key` goes on without it.
-        by_content = f"{label} {items.BY_CONTENT} "
-        if each.key is None or any(key.startswith(by_content) for key in whole.calls):
-            keys = items.keys_of(by_content, values)
-        else:
+        # A message that began without a `key` goes on without it, as does one whose keys do not differ.
+        by_content, keys = f"{label} {items.BY_CONTENT} ", None
+        if each.key and not any(key.startswith(by_content) for key in whole.calls):
             identities = [each.key.evaluate(scope_of(item, index)) for index, item in enumerate(values)]
             keys = items.keys_of(f"{label} {items.digest(each.key.source.encode())} ", identities)
+            if any(it is None for it in identities) or items.has_equals(keys):
+                keys = None
+        keys = keys or items.keys_of(by_content, values)
         calls, self.count = dict(whole.calls), len(keys)
-        unclear = items.enter(calls, label, keys, whole.revision)
+        unclear = items.enter(
+            calls, label, keys, whole.revision, upserts=self.branch.target.idempotent is True
+        )
         self.unclear = () if accept_new else tuple(unclear)
         if self.unclear:
             return []
@@ -147,11 +176,16 @@ class Plan:
             idempotency = scope["idempotency_key"] = (
                 record.idempotency_key or item_key or idempotency_key(scope.envelope, self.dedupe_key)
             )
-        call = Call(key, scope.envelope, branch, target.render(scope), self.safe)
-        call.idempotency_key = idempotency
-        if reply:
-            call.reply = reply.render(scope)
-        return call
+        request = target.render(scope)
+        return Call(
+            key,
+            scope.envelope,
+            branch,
+            request,
+            self.safe,
+            idempotency,
+            reply.render(scope) if reply else None,
+        )
 
 
 def _list_of(each: ForEach, scope: Scope) -> list[Any] | tuple[Any, ...]:

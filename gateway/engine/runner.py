@@ -123,7 +123,7 @@ class Runner:
                     if not alone:
                         await isolated.enter_async_context(self._isolation.alone())
                     work.time_slice = _SUSPECTS_TIME_SLICE  # all other routes wait for it
-                    await self._try(work)
+                    await self._try(deque([work]), alone=True)
             while not work.released:
                 await asyncio.sleep(0.002)
         return True
@@ -167,35 +167,37 @@ class Runner:
             spawn(self._take_work())
 
     async def _take_work(self) -> None:
-        waiting, isolation = self._waiting, self._isolation
         self._starting -= 1
         # A few at a time: where no try has to wait, as when all fail validation, this task takes them all.
-        self._add_tasks(min(len(waiting) - 1 - self._starting, 8))
+        self._add_tasks(min(len(self._waiting) - 1 - self._starting, 8))
         try:
-            while waiting:
-                if isolation.over is not None:
-                    await isolation.over.wait()
-                elif (work := waiting.popleft()).owned():
-                    await self._try(work)
-                else:
-                    self.hand_back(work)
+            await self._try(self._waiting, alone=False)
         finally:
             self._tasks -= 1
 
-    async def _try(self, work: Work) -> None:
-        envelope, planner, isolation = work.envelope, self._planner, self._isolation
-        work.deadline = time.monotonic() + planner.steps_timeout
-        self._trying.add(work)
-        isolation.trying += 1
-        token = self._observer.begin(envelope, work.replay)
-        try:
-            plan = await planner.plan(envelope)
-            outcome = await self._execute(plan, work) if isinstance(plan, Plan) else plan
-        finally:
-            isolation.trying -= 1
-            self._trying.remove(work)
-        self._observer.end(token, envelope, outcome)
-        self._conclude(work, outcome)
+    async def _try(self, waiting: deque[Work], alone: bool) -> None:
+        planner, observer, isolation, trying = self._planner, self._observer, self._isolation, self._trying
+        while waiting:
+            if isolation.over is not None and not alone:
+                await isolation.over.wait()
+                continue
+            work = waiting.popleft()
+            if not work.owned():
+                self.hand_back(work)
+                continue
+            envelope, work.deadline = work.envelope, time.monotonic() + planner.steps_timeout
+            trying.add(work)
+            isolation.trying += 1
+            token = observer.begin(envelope, work.replay)
+            try:
+                outcome = await planner.plan(envelope)
+                if not isinstance(outcome, Outcome):
+                    outcome = await self._execute(outcome, work)
+            finally:
+                isolation.trying -= 1
+                trying.remove(work)
+            observer.end(token, envelope, outcome)
+            self._conclude(work, outcome)
 
     def _conclude(self, work: Work, outcome: Outcome) -> None:
         envelope = work.envelope

@@ -53,7 +53,7 @@ class Stops:
         self.changed, self.mass_failure, self._pause = changed, mass_failure, pause
 
     def hold(self, work: Work) -> bool:
-        return work.cancelled or not self.reasons.keys() <= work.passes
+        return (work.cancel is not None and work.cancel.is_set()) or not self.reasons.keys() <= work.passes
 
     def set(self, reasons: dict[State, str]) -> None:
         if self.mass_failure and State.PAUSED in self.reasons and State.PAUSED not in reasons:

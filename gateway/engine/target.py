@@ -53,7 +53,7 @@ class Target(ABC):
     key_lifetime: float = 0.0  # under `by_key`
     timeout: float  # the longest that a request can be on its way
     verify_after: float | None = None
-    reads_key = True  # its requests need `idempotency_key` in the scope
+    reads_key: bool = True  # its requests need `idempotency_key` in the scope
     concurrency = 32  # the default for a route
     items_at_once = 1
     database: str | None = None  # the URL, if its requests can join a PostgreSQL transaction

@@ -1,9 +1,11 @@
 """A message while this worker owns it, and the queue that it goes back to."""
 
+import asyncio
 import math
 import time
-from abc import ABC, abstractmethod
-from typing import Protocol
+from typing import Any, Protocol
+
+import msgspec
 
 from gateway.engine.policy import Action
 from gateway.model.condition import State
@@ -20,22 +22,22 @@ class WorkQueue(Protocol):
         """Returns at once, and does not give up. Tells `Runner.settled` when the action is durable."""
 
 
-class Work(ABC):
+class Work(msgspec.Struct, kw_only=True, eq=False):
     envelope: Envelope
     queue: WorkQueue
-    crashes = 0  # how often it was in flight when a worker, or its connection, ended
+    crashes: int = 0  # how often it was in flight when a worker, or its connection, ended
     passes: frozenset[State] = frozenset()  # stops that do not hold it: it is a probe, a batch or a replay
-    replay = False
-    ignore_expiry = False
-    time_slice = 10.0  # after this long it goes back to its queue between two calls
-    submitted_at = 0.0
-    deadline = math.inf  # of the step or the request that it is in, for the watchdog
-    cancelled = False  # its job has ended, so it is to make no further call
-    released = False  # its queue is done with it
+    replay: bool = False
+    ignore_expiry: bool = False
+    cancel: asyncio.Event | None = None  # once set, it is to make no further call
+    time_slice: float = 10.0  # after this long it goes back to its queue between two calls
+    submitted_at: float = 0.0
+    deadline: float = math.inf  # of the step or the request that it is in, for the watchdog
+    released: bool = False  # its queue is done with it
 
-    @abstractmethod
     def owned(self, seconds: float = 0.0) -> bool:
         """Whether no other worker can be given this message in that time, as far as can be told."""
+        raise NotImplementedError
 
     def now(self) -> float:
         """The time of day, which judges the age of the message and of its keys."""
@@ -48,16 +50,15 @@ class Work(ABC):
         return told and self.replay and not self.crashes
 
 
-class Offline(Work):
+class Offline(Work, kw_only=True):
     """From no queue, as in `gateway test`."""
 
-    time_slice = math.inf
-
-    def __init__(self, envelope: Envelope, now: float | None = None) -> None:
-        self.envelope, self._now = envelope, now
+    queue: Any = None
+    time_slice: float = math.inf
+    at: float | None = None
 
     def now(self) -> float:
-        return self._now or time.time()
+        return self.at or time.time()
 
     def owned(self, seconds: float = 0.0) -> bool:
         return True

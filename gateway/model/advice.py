@@ -10,7 +10,8 @@ _ADVICE: dict[str, str] = {
     Category.SERVER_ERROR: f"The target failed. Show its owner the last response. {_BACK}",
     Category.TIMEOUT: f"The target did not answer in time; `timeout` may be too short. {_BACK}",
     Category.UNKNOWN_OUTCOME: "The target may have acted. Look each one up there: discard it if it has "
-    "arrived, and replay it by id if it has not.",
+    "arrived, and replay it by id if it has not. With `for_each`, edit out the items that have arrived, "
+    "and replay.",
     Category.MALFORMED: "The body cannot be read. Have the producer send it again and discard this one, "
     "or edit it and replay.",
     Category.VALIDATION: "If the schema is wrong, fix and deploy it. If the message is, edit it. "
@@ -19,7 +20,8 @@ _ADVICE: dict[str, str] = {
     "Then replay, with --dry-run first.",
     Category.REJECTED: "Read the last response. Fix the message or the data at the target and replay, "
     "or discard it.",
-    Category.CONFLICT: "Its key was delivered with another body. Discard it, or edit the key and replay.",
+    Category.CONFLICT: "If its `dedupe` key was delivered with another body, discard it, or edit the key and "
+    "replay. If its items have changed, edit out those that the target has, and replay it by id.",
     Category.AUTH: "Renew the route's credentials or certificate and deploy, then replay with --canary.",
     Category.CONFIGURATION: "Fix the route's URL, exchange or SQL, or make what is missing at the target. "
     "Then replay with --canary.",

@@ -78,6 +78,7 @@ class Envelope(msgspec.Struct, omit_defaults=True):
         0  # spent on items and replies, which count their own, or before the last was done
     )
     claim_key: str = ""  # under which the store records its calls
+    response_key: str = ""  # of the claim that holds a copy of the response that it owes a reply for
 
     # Set when it is to be parked.
     failure: Failure | None = None

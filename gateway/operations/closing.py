@@ -3,22 +3,19 @@
 Each batch commits with its audit entry, so an interrupted action has a true record and can be repeated.
 """
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from gateway.model.envelope import Envelope
 from gateway.model.jsontext import showable
-from gateway.model.progress import owed_reply
 from gateway.operations import filters
 from gateway.operations.audit_trail import record
 from gateway.operations.context import OperatorContext, Progress
 from gateway.operations.filters import Chosen
 from gateway.store import parked
-from gateway.store.claim_rows import drop_logs
+from gateway.store.claim_rows import drop_responses
 from gateway.store.rows import Note, id_columns, note, pack_row, read_notes
 from gateway.util.errors import InvalidInput
 from gateway.views import Json, View
@@ -63,18 +60,13 @@ async def erase(
             continue
         async with ctx.database.transaction(60) as connection:
             ids = await parked.erase(ctx.database, connection, values)
-            await drop_logs(ctx.database, connection, _with_responses(map(viewer.envelope, whole)))
+            keys = [key for row in whole if (key := viewer.envelope(row).response_key)]
+            await drop_responses(ctx.database, connection, keys)
             await record(ctx, connection, "erase", ids, reason=reason)
         done, skipped = done + len(ids), skipped + len(values) - len(ids)
         if progress:
             progress(done + skipped)
     return {"erased": done, "skipped": skipped}
-
-
-def _with_responses(envelopes: Iterable[Envelope]) -> list[str]:
-    """The claims whose logs may hold a response that waits for its reply."""
-    owing = [envelope for envelope in envelopes if owed_reply(envelope.calls)]
-    return [key for each in owing for key in (each.claim_key, each.fingerprint().hex()) if key]
 
 
 def _what_stays(view: View, added: Note) -> tuple[Any, ...]:

@@ -47,7 +47,7 @@ async def try_without_sending(
         if not (envelope.failure and envelope.failure.code == ITEMS_CHANGED):
             return items_changed(plan), []
         plan.update(accept_new_items=True)
-    if plan.calls and not ignore_expiry and (late := expired(Offline(plan.envelope))):
+    if plan.calls and not ignore_expiry and (late := expired(Offline(envelope=plan.envelope))):
         return late, []
     return DELIVERED if plan.count else FILTERED, plan.calls
 

@@ -27,7 +27,7 @@ _MEANINGS = {
     Category.VALIDATION: "The message breaks its schema, or matches no branch",
     Category.TRANSFORM: "The message lacks a value that the mapping needs",
     Category.REJECTED: "The destination refuses this message",
-    Category.CONFLICT: "Its key was seen before, with other content",
+    Category.CONFLICT: "Its key, or an item of it, was sent before with other content",
     Category.AUTH: "The gateway's credentials are refused",
     Category.CONFIGURATION: "The route points at something that does not exist",
     Category.EXPIRED: "The message is too old to be sent",
@@ -106,7 +106,7 @@ def _target(route: Route, branch: Branch, profile: Profile) -> Json:
     for category, meaning in _MEANINGS.items():
         applies = {
             Category.EXPIRED: route.expires_after,
-            Category.CONFLICT: route.dedupe,
+            Category.CONFLICT: route.dedupe or (branch.for_each and idempotent is not True),
             Category.UNKNOWN_OUTCOME: idempotent is not True,
         }
         if applies.get(category, True):

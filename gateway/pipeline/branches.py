@@ -1,18 +1,14 @@
 """A branch of a route, as the engine takes it."""
 
-import re
-
 from gateway.clients import Clients
 from gateway.components.targets import Site
 from gateway.components.targets.amqp.reply import Replying
 from gateway.components.targets.rules import Rules
 from gateway.config import Project
 from gateway.config.models import route as models
-from gateway.config.uses import compiled_in
+from gateway.config.uses import changes_by_itself, compiled_in
 from gateway.engine.call import Branch, ForEach
 from gateway.engine.items import digest
-
-_CHANGES_BY_ITSELF = re.compile(r"\b(now|uuid)\s*\(")
 
 
 def compile_branch(
@@ -33,7 +29,6 @@ def compile_branch(
 
 def _has_volatile_items(route: models.Route, branch: models.Branch) -> bool:
     steps = [step for step in (*route.steps, *branch.steps) if step.kind.makes]
-    return any(step.kind.runs_python for step in steps) or any(
-        each.names.intersection(route.lookup_names) or _CHANGES_BY_ITSELF.search(str(each.source))
-        for each in compiled_in([steps, branch.for_each])
-    )
+    makers = [steps, branch.for_each]
+    looks_up = any(each.names.intersection(route.lookup_names) for each in compiled_in(makers))
+    return looks_up or changes_by_itself(makers) is not None or any(step.kind.runs_python for step in steps)

@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from gateway.model.progress import Progress
 from gateway.store.database import Connection, Database
@@ -25,11 +26,12 @@ SELECT * FROM {schema}.change_claims(
 # `parts` is set so that the row keeps the digest of the body that these calls were made for.
 _LOG = """
 WITH entry AS (
-    SELECT * FROM unnest($1::uuid[], $2::bigint[], $3::float8[], $4::bool[], $5::bytea[])
-        AS e (key, token, lease, complete, calls)
+    SELECT * FROM unnest($1::uuid[], $2::bigint[], $3::float8[], $4::bool[], $5::bytea[], $6::bytea[])
+        AS e (key, token, lease, complete, calls, response)
 ), held AS (
     UPDATE {schema}.dedupe_claims c
-    SET until = clock_timestamp() + lease * interval '1 second', parts = coalesce(parts, '{}')
+    SET until = clock_timestamp() + lease * interval '1 second', parts = coalesce(parts, '{}'),
+        response = nullif(coalesce(e.response, c.response), '')
     FROM entry e WHERE c.key = ANY($1) AND c.key = e.key AND c.token = e.token
     RETURNING c.key, c.token, c.sender, complete, calls
 ), logged AS (
@@ -40,7 +42,9 @@ SELECT token FROM held
 """
 
 _READ_LOGS = """
-SELECT key, sender, complete, calls FROM {schema}.call_log WHERE key = ANY($1::uuid[]) ORDER BY position
+SELECT key, l.sender, complete, calls,
+    CASE WHEN position = max(position) OVER (PARTITION BY key) THEN response END
+FROM {schema}.call_log l JOIN {schema}.dedupe_claims USING (key) WHERE key = ANY($1::uuid[]) ORDER BY position
 """
 
 _LEAVE_RECEIPTS = """
@@ -164,6 +168,7 @@ class Claim(msgspec.Struct, eq=False):
     held_until: float = 0.0  # by the monotonic clock
     unlogged: Progress = {}
     has_log: bool = False
+    replying: str = ""  # the call whose response it has stored
 
 
 def as_parts(items_done: list[int], reply_owed: int | None) -> list[int]:
@@ -242,19 +247,48 @@ async def leave_receipts(database: Database, connection: Connection, claims: lis
     return {claim.token: found.get(claim.key, Found(State.BUSY)) for claim in others}
 
 
+def _without_response(claim: Claim, calls: Progress) -> tuple[bytes, bytes | None]:
+    """The log only grows, so a response is kept in the claim's row. None leaves that as it is."""
+    response = b"" if claim.replying in calls else None
+    for name in [name for name, record in calls.items() if record.result is not None]:
+        claim.replying, response = name, calls[name].result
+        calls = calls | {name: replace(calls[name], result=b"")}
+    return _write_calls(calls), response
+
+
 async def log(
     database: Database, connection: Connection, entries: list[tuple[Claim, bool, Progress]]
 ) -> set[int]:
     """Each is a claim, `complete`, and calls. Gives the tokens of those that still hold their key."""
-    rows = [(it.key, it.token, it.lease, complete, _write_calls(calls)) for it, complete, calls in entries]
+    rows = [
+        (it.key, it.token, it.lease, complete, *_without_response(it, calls))
+        for it, complete, calls in entries
+    ]
     return {row[0] for row in await connection.fetch(database.sql(_LOG), *zip(*rows, strict=True))}
 
 
 async def read_logs(database: Database, connection: Connection, keys: list[str]) -> dict[str, list[Entry]]:
-    logs = defaultdict(list)
-    for key, sender, complete, calls in await connection.fetch(database.sql(_READ_LOGS), keys):
+    logs: defaultdict[str, list[Entry]] = defaultdict(list)
+    responses = {}
+    for key, sender, complete, calls, response in await connection.fetch(database.sql(_READ_LOGS), keys):
         logs[key.hex].append(Entry(sender, complete, _read_calls(calls)))
+        responses[key.hex] = response
+    for key, entries in logs.items():
+        # The response is that of the last call that had one.
+        answered = [
+            (entry.calls, name)
+            for entry in entries
+            for name, it in entry.calls.items()
+            if it.result is not None
+        ]
+        for place, (calls, name) in enumerate(answered, 1):
+            calls[name] = replace(calls[name], result=responses[key] if place == len(answered) else None)
     return logs
+
+
+async def drop_responses(database: Database, connection: Connection, keys: list[str]) -> None:
+    query = "UPDATE {schema}.dedupe_claims SET response = NULL WHERE key = ANY($1::uuid[]) AND response > ''"
+    await connection.execute(database.sql(query), keys)
 
 
 async def drop_logs(database: Database, connection: Connection, keys: list[str]) -> None:

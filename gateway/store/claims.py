@@ -32,6 +32,7 @@ class Claims:
         self._held: set[Claim] = set()
         self._abandoned: set[Claim] = set()
         self._to_log: set[Claim] = set()
+        self._replied: set[str] = set()
         self._unsettled: dict[Claim, Change] = {}
         self._keeper: asyncio.Task[None] | None = None
 
@@ -67,6 +68,10 @@ class Claims:
         self._remember(claim, action, parts)
         self._write_soon()
 
+    def drop_response(self, key: str) -> None:
+        self._replied.add(key)
+        self._write_soon()
+
     async def flush(self) -> None:
         """Try once to write what is unsettled."""
         with suppress(StoreUnreachable):
@@ -99,7 +104,7 @@ class Claims:
 
     async def _write(self, items: list[Claim | None]) -> list[Found]:
         claims = [item for item in items if item]
-        if not (claims or self._unsettled or self._to_log):
+        if not (claims or self._unsettled or self._to_log or self._replied):
             return [NEW] * len(items)
         began, found = time.monotonic(), None
         settled = dict(list(self._unsettled.items())[:_SETTLED_AT_ONCE])
@@ -109,8 +114,11 @@ class Claims:
         entries = [(it, it.logs and it not in released, it.unlogged) for it in logging]
         for claim in logging:
             claim.unlogged = {}
+        replied = list(self._replied)
         try:
             async with self.database.transaction() as connection:
+                if replied:
+                    await rows.drop_responses(self.database, connection, replied)
                 still_held = await rows.log(self.database, connection, entries) if entries else set()
                 found = await self._claim(connection, claims, settled)
         except BaseException:
@@ -120,6 +128,7 @@ class Claims:
             if found is not None:  # the commit may have happened
                 self._hand_back(claims, found)
             raise
+        self._replied.difference_update(replied)
         for claim, change in settled.items():
             if self._unsettled.get(claim) is change:
                 del self._unsettled[claim]
@@ -149,6 +158,7 @@ class Claims:
         over = [it.key for it, change in settled.items() if it.has_log and rows.is_final(change)]
         if over := over + [claim.key for claim, past in known if past.state is State.EXPIRED]:
             await rows.drop_logs(database, connection, over)
+            await rows.drop_responses(database, connection, over)
         if begun := [(claim, past) for claim, past in known if past.parts is not None]:
             logs = await rows.read_logs(database, connection, [claim.key for claim, _ in begun])
             for claim, past in begun:

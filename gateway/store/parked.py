@@ -45,7 +45,7 @@ WITH saved AS (
     UPDATE {schema}.parked SET original_body = coalesce(original_body, body), body = $3, context = $4,
         notes = notes || $5::text::jsonb, message_id = $6, business_id = $7, correlation_id = $8,
         version = version + 1, seen = true
-    WHERE seq = $1 AND version = $2 AND state = 'parked' RETURNING seq
+    WHERE seq = $1 AND version = $2 AND state = 'parked' AND context = $9 RETURNING seq
 ), stale AS (
     INSERT INTO {schema}.search_backlog SELECT seq FROM saved ON CONFLICT DO NOTHING
 )
@@ -108,8 +108,8 @@ async def erase(database: Database, connection: Connection, kept: list[tuple[Any
 
 
 async def save_edit(database: Database, connection: Connection, row: Row, new: Envelope, note: str) -> bool:
-    """False if the row has changed since it was read."""
-    values = (row["seq"], row["version"], new.body, pack_row(new)[0], note, *id_columns(new))
+    """False if the row has changed since it was read, if only in a replay's progress."""
+    values = (row["seq"], row["version"], new.body, pack_row(new)[0], note, *id_columns(new), row["context"])
     return bool(await connection.fetchval(database.sql(_SAVE), *values))
 
 

@@ -274,3 +274,17 @@ to:
     http: {{url: "http://erp.example", idempotent: true, {option}}}
   - python: {{call: "nohooks:send", idempotent: true}}""")
     assert [problem.line for problem in folder.problems()] == [2, 3, 5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("idempotent", "branch", "words"),
+    [
+        (False, {}, "as: unavailable"),
+        (False, {"for_each": "body.lines"}, "add a `key`"),
+        ("by_key", {}, "take the value from the message"),
+    ],
+)
+def test_what_would_park_a_retry_is_warned_of(offline_project, idempotent, branch, words):
+    to = {"http": {"url": "http://erp.invalid/", "idempotent": idempotent}, **branch}
+    offline_project.route("orders", {"steps": [{"transform": {"lines": ["{{ now() }}"]}}], "to": to})
+    assert words in offline_project.cli("check").stdout

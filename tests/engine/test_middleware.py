@@ -12,11 +12,11 @@ from gateway.engine.middleware import compose, guards
 from gateway.engine.middleware.circuit_breaker import CircuitBreaker
 from gateway.engine.middleware.rate_limit import RateLimit
 from gateway.engine.stops import Stops
-from gateway.engine.work import Offline
 from gateway.model.condition import State
 from gateway.model.envelope import Envelope
 from gateway.model.outcome import DELIVERED, delivered_for_reply, failed
 from gateway.model.progress import IN_DOUBT, NOT_STARTED
+from tests.support.engine import Leased
 from tests.support.parking import failure
 
 BRANCH = Branch(0, "0:", "ERP", SimpleNamespace(timeout=10, idempotent=False))
@@ -25,8 +25,7 @@ DOWN = failed(failure("unavailable", "503"))
 
 def call(safe=True, **about):
     made = Call("0:", Envelope("orders", time.time()), BRANCH, None, safe)
-    made.work = Offline(made.envelope)
-    vars(made.work).update(about)
+    made.work = Leased(envelope=made.envelope, **about)
     return made
 
 
@@ -58,7 +57,8 @@ async def test_the_first_middleware_is_the_outermost_and_an_absent_one_is_left_o
 async def test_a_stop_holds_a_call_unless_it_passes_every_reason():
     stops = Stops()
     chain, paused = guards.controls(stops)(Rest()), frozenset({State.PAUSED})
-    assert await results(chain, call(), call(cancelled=True)) == ["delivered", "held"]
+    (cancelled := asyncio.Event()).set()
+    assert await results(chain, call(cancel=asyncio.Event()), call(cancel=cancelled)) == ["delivered", "held"]
     stops.set({State.PAUSED: ""})
     assert await results(chain, call(), call(passes=paused)) == ["held", "delivered"]
     stops.set({State.PAUSED: "", State.MAINTENANCE: ""})
@@ -93,13 +93,10 @@ async def test_only_an_unsafe_call_that_may_have_acted_is_unknown(safe, acted):
 
 
 async def test_a_request_leaves_only_if_the_message_stays_ours_for_its_timeout():
-    def leased(left):
-        return call(owned=lambda seconds: seconds < left)
-
     lost_claim = call()
     lost_claim.recorder = SimpleNamespace(holds=lambda: False)
     chain = guards.ownership(Rest())
-    assert await results(chain, leased(11), leased(9), lost_claim) == ["delivered", "held", "held"]
+    assert await results(chain, call(left=11), call(left=9), lost_claim) == ["delivered", "held", "held"]
 
 
 @pytest.mark.parametrize(("written", "turns"), [(True, 0), (True, 1), (False, 0)])
@@ -132,7 +129,7 @@ async def test_calls_go_at_the_rate_and_give_up_their_wait_at_a_stop():
     assert rest.times[-1] - rest.times[0] >= 5.5 / 50
 
     rate.pace.hold_until = time.monotonic() + 30
-    waiting = [asyncio.ensure_future(rate(rest)(each)) for each in (call(owned=lambda: False), call())]
+    waiting = [asyncio.ensure_future(rate(rest)(each)) for each in (call(left=0), call())]
     assert (await waiting[0]).result == "held"
     stops.set({State.DRAINING: ""})
     assert ((await waiting[1]).result, len(rest.calls)) == ("held", 8)

@@ -17,7 +17,7 @@ from gateway.model.progress import DONE, from_version_1
 from gateway.model.properties import write_properties
 from gateway.pipeline import compile_project
 from tests.support import Reply
-from tests.support.engine import attempt
+from tests.support.engine import attempt, redelivered
 
 BUSY = Reply(503, headers={"Retry-After": "0"})
 
@@ -163,6 +163,48 @@ async def test_such_items_still_run_out_of_attempts_where_a_repeat_is_safe(messa
     target.answer(lambda call: BUSY if call.json["n"] else 200)
     order = message([0, 1], True, EACH, steps=STAMPED)
     assert [await order.tried() for _ in range(4)] == ["Retry", "Retry", "Retry", "503"]
+
+
+async def test_such_items_keep_their_ids_where_a_repeat_is_safe_but_inherit_no_key(message, target):
+    target.answer(200, BUSY, 200)
+    order = message([0, 1], True, EACH, steps=STAMPED)
+    assert [await order.tried(), await order.tried()] == ["Retry", "Ack"]
+    assert [call.path[-1] for call in target.calls] == ["0", "1", "0", "1"]
+    assert len({call.headers["Idempotency-Key"] for call in target.calls}) == 4
+
+
+@pytest.mark.parametrize("sku", ["A", None])
+async def test_a_key_that_does_not_tell_items_apart_is_not_used(message, target, sku):
+    target.answer(200, 422, 200)
+    order = message([{"sku": sku, "qty": qty} for qty in (1, -2)], branch={**EACH, "key": "item.sku"})
+    await order.tried()
+    order.edit([{"sku": sku, "qty": 2}])
+    assert [await order.tried(replay=True) for _ in range(2)] == ["items_changed", "Ack"]
+    assert [each["qty"] for each in accepted(target)] == [1, 2]
+
+
+async def test_items_are_not_repeated_when_their_branch_gets_a_condition(message, target, offline_project):
+    target.answer(200, BUSY, 200)
+    order = message([0, 1], branch=EACH)
+    await order.tried()
+    call = {"http": {"url": target.url, "idempotent": False}}
+    offline_project.route("orders", {"to": [{"when": "body[1]", **EACH, **call}, call]})
+    order.pipeline = compile_project(load_project(offline_project.path))["orders"]
+    assert (await order.tried(), len(target.calls)) == ("items_changed", 2)
+
+
+@pytest.mark.parametrize("crash", [redelivered, lambda envelope: None])
+async def test_a_crash_leaves_a_by_key_call_in_doubt_too(message, target, crash):
+    target.answer(BUSY)
+    edited, late = (message({"n": 1}, "by_key") for _ in range(2))
+    for order in (edited, late):
+        crash(order.envelope)
+        assert await order.tried(crashes=1) == "Retry"
+    edited.edit({"n": 2})
+    assert [await edited.tried(), await late.tried(now=time.time() + 90_000)] == [
+        "request_changed",
+        "key_expired",
+    ]
 
 
 async def test_attempts_count_per_call(message, target):

@@ -9,13 +9,14 @@ from gateway.engine.isolation import Isolation
 from gateway.engine.policy import Ack, Hold, Park, Retry
 from gateway.engine.runner import Runner
 from gateway.engine.stops import MassFailure, Stops
-from gateway.engine.work import LONGEST_WAIT, Offline
+from gateway.engine.work import LONGEST_WAIT
 from gateway.model.condition import State
 from gateway.model.envelope import Envelope
 from gateway.model.outcome import DELIVERED, Result, failed, held
 from gateway.model.retry import ALONE_AFTER, GUILTY_AFTER, SUSPECT_AFTER
 from gateway.telemetry import Telemetry
 from tests.support import eventually
+from tests.support.engine import Leased
 from tests.support.parking import failure, route
 
 ACK = Ack(Result.DELIVERED)
@@ -34,8 +35,8 @@ class Rig:
         self.works, self.tried, self.actions = [], [], {}
 
     def work(self, outcome=DELIVERED, **about):
-        self.works.append(work := Offline(Envelope("orders", time.time(), message_id=str(len(self.works)))))
-        vars(work).update(about, queue=self, outcome=outcome)
+        envelope = Envelope("orders", time.time(), message_id=str(len(self.works)))
+        self.works.append(work := Leased(envelope=envelope, queue=self, outcome=outcome, **about))
         return work
 
     def submit(self, *arguments, **about):
@@ -97,7 +98,7 @@ async def test_work_that_is_lost_or_has_waited_too_long_is_not_tried():
     first, _ = rig.submit(), rig.submit()
     await eventually(lambda: rig.tried, interval=0.001)
     rig.runner.review(time.monotonic() + LONGEST_WAIT + 1)
-    rig.submit(owned=lambda seconds=0: False)
+    rig.submit(left=0)
     assert (await rig.finish(), rig.tried) == ([ACK, Hold(0), Hold(0)], [first])
 
 

@@ -257,3 +257,46 @@ def test_a_wall_clock_that_steps_back_stops_no_rate_limit_retry_or_probe(
     numbered("orders", range(10))
     calls = target.wait_for(14)
     assert sorted(call.json["n"] for call in calls[4:]) == list(range(10))
+
+
+def test_a_reload_while_the_store_is_away_leaves_no_gap_for_good(
+    project, rabbit, sql, target, to_target, proxy, database_url
+):
+    def noted():
+        return any("unrecorded" in each["name"] for each in rabbit.api("GET", "exchanges/{vhost}"))
+
+    store = proxy(database_url)
+    project.route("orders", {"to": to_target(False)})
+    gateway = project.run(env={"GATEWAY_DATABASE_URL": store.url})
+    store.refuse()
+    rabbit.publish("orders", {})
+    target.wait_for(1)
+    assert noted()
+    gateway.signal(signal.SIGHUP)
+    gateway.wait_for_log("reloaded")
+    store.heal()
+    wait_until(lambda: not noted())
+    wait_for_coverage(sql)
+
+
+def test_the_store_keeps_a_response_only_while_its_reply_is_owed(
+    project, rabbit, sql, target, to_target, parked
+):
+    def responses():
+        assert not sql.value("SELECT count(*) FROM gateway.call_log WHERE calls LIKE $1", b"%c2VjcmV0%")
+        return sql.value("SELECT count(response) FROM gateway.dedupe_claims")
+
+    target.answer(Reply(200, b"..secret"))  # behind the line break before it, base64 spells it as above
+    project.route(
+        "orders", {"to": {"for_each": "body", **to_target(False), "reply": {"amqp": {"queue": "out"}}}}
+    )
+    project.run()
+    rabbit.publish_many("orders", [[1, 2], [3, 4]], message_id=str)
+    wait_until(lambda: len(parked()) == 2)
+    assert responses() == 2
+
+    rabbit.declare("out")
+    project.cli("parked", "erase", "--message-id", "0", "--reason", "asked for", "--yes")
+    project.cli("replay", "--message-id", "1")
+    assert [reply.body for reply in rabbit.drain("out", 2)] == [b"..secret"] * 2
+    wait_until(lambda: responses() == 0)

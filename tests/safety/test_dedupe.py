@@ -165,6 +165,15 @@ async def test_a_copy_sends_only_the_items_that_are_left(worker, target):
     assert sorted(call.json["n"] for call in target.calls if call.reply.status == 200) == [0, 1, 2]
 
 
+async def test_each_try_at_a_long_list_logs_only_what_is_new(worker, target, sql):
+    gateway = worker(route(target, for_each="body.lines"))
+    envelope, sizes = gateway.message({"id": 1, "lines": list(range(200))}), []
+    for _ in range(10):
+        assert await gateway.ends(envelope, time_slice=0) == "held"
+        sizes.append(sql.value("select sum(length(calls)) from gateway.call_log"))
+    assert sizes[-1] < 1.2 * sizes[0]
+
+
 async def test_without_the_store_nothing_is_sent_and_nothing_is_forgotten(
     worker, target, proxy, database_url, sql
 ):

@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 from yarl import URL
 
+from gateway.engine import policy
 from tests.support import wait_until
 from tests.support.engine import redelivered
 
@@ -50,6 +51,14 @@ async def test_the_items_of_a_message_are_written_all_or_none(worker, database_u
     assert await gateway.ends({"id": 1, "lines": [1, 2, 13]}) == "rejected"
     assert await gateway.ends({"id": 1, "lines": [1, 2, 3]}) == "delivered"
     assert sales() == [1, 2, 3]
+
+
+async def test_items_that_are_rolled_back_are_no_progress(worker, database_url, sales):
+    rules = [{"sqlstate": "23514", "as": "transient"}]
+    gateway = worker(route(database_url, value="{{ item }}", for_each="body.lines", classify=rules))
+    envelope = gateway.message({"id": 1, "lines": [1, 13]}, attempts=3)
+    action = policy.decide(gateway.route.retry, envelope, await gateway(envelope), 0, replay=False)
+    assert (action, sales()) == (policy.Park("exhausted"), [])
 
 
 async def test_a_deferred_constraint_and_a_classified_error_get_their_verdicts(worker, database_url, sql):

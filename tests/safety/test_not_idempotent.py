@@ -3,6 +3,8 @@ import asyncio
 import pytest
 
 from gateway.engine import policy
+from gateway.engine.records.keys import own_key
+from gateway.model.progress import from_version_1
 from tests.support import Reply, eventually
 from tests.support.engine import redelivered
 
@@ -104,9 +106,42 @@ async def test_after_a_crash_only_the_item_in_flight_is_in_doubt(worker, target,
 
     outcome, parked = await to_the_end(gateway, redelivered(again))
     assert (outcome.failure.category, len(target.calls)) == ("unknown_outcome", 3)
+    assert outcome.failure.error.endswith("(item 2; 2 of 4 done)")
     assert await gateway.ends(gateway.through_a_queue(parked), replay=True, crashes=1) == "unknown_outcome"
     assert await gateway.ends(parked, replay=True) == "delivered"
     assert [call.json for call in target.calls] == [0, 1, 2, 2, 3]
+
+
+async def test_identical_messages_go_on_after_one_of_them_was_redelivered(worker, target):
+    gateway = worker(route(target))
+    assert await gateway.ends(redelivered(gateway.message({}))) == "delivered"
+    assert [await gateway.ends({}) for _ in range(3)] == ["delivered"] * 3
+
+
+async def test_items_that_version_1_finished_stay_done_when_its_claim_has_expired(worker, target, sql):
+    gateway = worker({"to": {**route(target)["to"], "for_each": "body"}})
+    envelope = gateway.message([0, 1, 2], id=ID, calls=from_version_1([0], None, 0))
+    sql("insert into gateway.dedupe_claims values ($1, 0, 7, now(), now())", own_key(envelope))
+    outcome, parked = await to_the_end(gateway, envelope)
+    assert outcome.failure.error.endswith("(items 1, 2; 1 of 3 done)")
+    assert await gateway.ends(parked, replay=True) == "delivered"
+    assert [call.json for call in target.calls] == [1, 2]
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+async def test_no_item_of_a_lookup_gets_anothers_key_from_a_copy_or_a_crash(
+    worker, target, make_target, recorded
+):
+    lookup = make_target()
+    lookup.answer(*[Reply(200, ["a", "b"])] * recorded, Reply(200, ["x", "a", "b"]))
+    to = {"for_each": "open", "key": "item", "http": {"url": target.url, "idempotent": "by_key"}}
+    gateway = worker({"steps": [{"enrich": {"into": "open", "http": {"url": lookup.url}}}], "to": to})
+    first, again = (gateway.message({}, {"message_id": "m1", "timestamp": at}) for at in (1, 2))
+    if recorded:
+        await gateway(first)
+    gateway.covered = recorded
+    ended = await gateway.ends(again if recorded else redelivered(again))
+    assert (ended, len(target.calls)) == (("duplicate", 2) if recorded else ("unknown_outcome", 0))
 
 
 async def test_a_503_is_in_doubt_unless_it_names_a_wait_or_a_rule_vouches(worker, target):

@@ -1,5 +1,7 @@
 """One try at a message in the test's own process: the real plan and executor, without a queue or limits."""
 
+import math
+
 from gateway.engine.assembly import chains_for
 from gateway.engine.executor import Executor
 from gateway.engine.middleware import compose, guards
@@ -15,8 +17,7 @@ async def attempt(pipeline, envelope, records=None, now=None, **about):
     """`about` sets attributes of the work, such as `replay`."""
     if not isinstance(plan := await pipeline.plan(envelope), Plan):
         return plan
-    work, chains = Offline(envelope, now), chains_for(pipeline, None)
-    vars(work).update(about)
+    work, chains = Offline(envelope=envelope, at=now, **about), chains_for(pipeline, None)
     if records:
         chains = chains._replace(write=compose(guards.intent(_at_once), last=chains.write))
     return await Executor(pipeline.route.retry.max_attempts, chains, records).run(plan, work)
@@ -24,6 +25,16 @@ async def attempt(pipeline, envelope, records=None, now=None, **about):
 
 async def _at_once(call):
     return True
+
+
+class Leased(Offline, kw_only=True):
+    """Ours for `left` more seconds."""
+
+    left: float = math.inf
+    outcome: object = None
+
+    def owned(self, seconds=0.0):
+        return seconds < self.left
 
 
 def redelivered(envelope):
@@ -41,7 +52,7 @@ class Store:
 
     def records(self, pipeline, coverage=None):
         parts = (self.claims, self.targets, coverage, pipeline.unpacked)
-        return RouteRecords(pipeline.route, *parts, store_away=lambda: False, is_paced=lambda: False)
+        return RouteRecords(pipeline.route, *parts, store_away=lambda: False, rate=lambda: None)
 
     async def close(self):
         await self.claims.flush()

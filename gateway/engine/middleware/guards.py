@@ -26,7 +26,7 @@ def controls(stops: Stops) -> Middleware:
         def controlled(call: Call) -> Awaitable[Outcome]:
             return (
                 answer(held())
-                if (stops.reasons or call.work.cancelled) and stops.hold(call.work)
+                if (stops.reasons or call.work.cancel) and stops.hold(call.work)
                 else send(call)
             )
 

@@ -8,19 +8,22 @@ receipt under its fingerprint, which says under which key it goes on. A first de
 and makes its calls under the receipt.
 """
 
+import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from gateway.config.models.route import Route
 from gateway.engine.executor import Proceed
 from gateway.engine.middleware.guards import STORE_DELAY
-from gateway.engine.plan import Plan
+from gateway.engine.plan import Plan, idempotency_key
 from gateway.engine.records.claimed import LEASE_MARGIN, Claimed
 from gateway.engine.records.coverage import Coverage
 from gateway.engine.records.exactly_once import TargetDatabases
 from gateway.engine.records.keys import body_digest, own_key
 from gateway.engine.records.past import read_log, take_up
-from gateway.engine.work import Work
+from gateway.engine.work import LONGEST_WAIT, Work
 from gateway.model import progress
 from gateway.model.envelope import Envelope, new_id
 from gateway.model.failures import Category
@@ -37,8 +40,8 @@ _CRASH_MEMORY = 86400.0
 # Where an expired lease can lead to nothing but a doubt, it need not outlast the call.
 _SHORT_LEASE = 3.0
 _BUSY = held(1.0)
-# A worker may not know for this long that RabbitMQ has given its message to another.
-_UNNOTICED = 60.0
+# Another worker's clock may have said when a message was first seen.
+_CLOCKS_APART = 60.0
 
 
 def _conflict(what: str) -> Outcome:
@@ -58,10 +61,11 @@ class RouteRecords:
         coverage: Coverage | None,
         unpack: Callable[[Envelope], bytes],
         store_away: Callable[[], object],
-        is_paced: Callable[[], bool],
+        rate: Callable[[], float | None],
     ) -> None:
         self._route, self._claims, self._databases, self._coverage = route, claims, databases, coverage
-        self._unpack, self._store_away, self._is_paced = unpack, store_away, is_paced
+        self._unpack, self._store_away, self._rate = unpack, store_away, rate
+        self._long_transaction = asyncio.Lock()
 
     def around(self, plan: Plan, work: Work, proceed: Proceed) -> Awaitable[Outcome]:
         if plan.dedupe_key is None and not plan.must_be_logged:
@@ -69,11 +73,18 @@ class RouteRecords:
         return self._recorded(plan, work, proceed)
 
     async def replied(self, plan: Plan, work: Work) -> None:
-        if plan.dedupe_key is not None or plan.envelope.claim_key:
+        envelope = plan.envelope
+        if envelope.response_key:
+            self._drop_response(envelope)
+        if not plan.calls and (plan.dedupe_key is not None or envelope.claim_key):
             claim = self._claim(plan, work)
             claim.has_log = True
             self._claims.settle(claim, Action.DONE)
             await self._claims.flush()
+
+    def _drop_response(self, envelope: Envelope) -> None:
+        self._claims.drop_response(envelope.response_key)
+        envelope.response_key = ""
 
     async def _recorded(self, plan: Plan, work: Work, proceed: Proceed) -> Outcome:
         envelope = plan.envelope
@@ -85,11 +96,15 @@ class RouteRecords:
             has_key = plan.dedupe_key is not None or envelope.claim_key
             if not has_key and (outcome := await self._leave_receipt(plan, work, proceed, first_delivery)):
                 return outcome
-            return await self._claim_and_proceed(plan, work, proceed, first_delivery)
+            outcome = await self._claim_and_proceed(plan, work, proceed, first_delivery)
+            if envelope.response_key and not progress.owed_reply(envelope.calls):
+                self._drop_response(envelope)
+            return outcome
         except StoreUnreachable:
             # Only a first delivery is known not to have been sent.
             may_go = first_delivery and plan.dedupe_key is None and self._coverage
             if may_go and await may_go.allow_unrecorded(work):
+                work.time_slice = math.inf  # once back in a queue, it would wait for the store
                 return await proceed(plan, work)
             return held(STORE_DELAY)
 
@@ -105,7 +120,7 @@ class RouteRecords:
             keep = window if plan.safe else max(window, _CRASH_MEMORY)
         asks = not plan.safe and not work.overrules(Category.UNKNOWN_OUTCOME)
         # With one call that leaves at once, the claim itself is the record of intent.
-        logs = plan.must_be_logged and bool(plan.branch.for_each or envelope.calls or self._is_paced())
+        logs = plan.must_be_logged and bool(plan.branch.for_each or envelope.calls or self._rate())
         only_doubt = not (dedupe or plan.safe or target.verify_after)
         lease, sender = (
             (_SHORT_LEASE if only_doubt else target.timeout) + LEASE_MARGIN,
@@ -118,7 +133,10 @@ class RouteRecords:
     ) -> Outcome | None:
         """None once the envelope has its `claim_key`, and is to go on under that."""
         envelope = plan.envelope
-        claim = self._claim(plan, work, envelope.fingerprint().hex())
+        # Under `by_key`, what has the same idempotency key is the same message to the target.
+        claim = self._claim(
+            plan, work, idempotency_key(envelope, None) if plan.safe else envelope.fingerprint().hex()
+        )
         own = claim.continued = own_key(envelope)
         claim.first_delivery, claim.redelivered = first_delivery, bool(envelope.deliveries)
         found = await self._claims.claim(claim)
@@ -126,10 +144,10 @@ class RouteRecords:
             envelope.claim_key = own
             return await Claimed(self._claims, claim, plan.safe).run(plan, work, proceed, {}, wait=False)
         receipt = found.receipt
-        if receipt and not envelope.deliveries and receipt.continued != own:
+        if receipt and not (envelope.deliveries or plan.safe) and receipt.continued != own:
             # Only the redelivery of this very message can have left a receipt for it.
             age, ago = max(time.time() - envelope.first_seen_at, 0), receipt.redelivered_ago
-            if ago is None or ago > age + _UNNOTICED:
+            if ago is None or ago > age + (0 if first_delivery else _CLOCKS_APART):
                 found, receipt = NEW, None
         if found.state is State.BUSY:
             return _BUSY
@@ -143,13 +161,14 @@ class RouteRecords:
             if found.state is State.DONE and surely_this:
                 return DUPLICATE
             if found.state is State.DONE or (
-                receipt.twins and envelope.deliveries and receipt.continued != own
+                receipt.twins and envelope.deliveries and not plan.safe and receipt.continued != own
             ):
                 _doubt_all(envelope)
             else:
                 envelope.claim_key = receipt.continued
                 logged = read_log(found, None if surely_this else claim.sender)
                 take_up(plan, found, logged, came_again=True, waited=False)
+                envelope.response_key = claim.key if plan.replies else envelope.response_key
         return None
 
     async def _claim_and_proceed(self, plan: Plan, work: Work, proceed: Proceed, first: bool) -> Outcome:
@@ -157,13 +176,13 @@ class RouteRecords:
         came_again = bool(calls and progress.doubts(calls)) or (work.replay and plan.safe)
         # A `dedupe` key is claimed before every call, unless it is made of an id that a crash changes.
         knows_more = key is not None and not (envelope.id_generated and envelope.message_id in key)
-        if knows_more and not plan.safe and calls.get(ANY_CALL) == REDELIVERED:
+        if knows_more and plan.must_be_logged and calls.get(ANY_CALL) == REDELIVERED:
             del calls[ANY_CALL]
         claim = self._claim(plan, work)
         if key is not None:
             envelope.claim_key = claim.key
         if plan.branch.target.database and (plan.safe or not progress.doubts(calls)):
-            if outcome := await self._databases.write_once(plan, work, proceed, claim, came_again):
+            if outcome := await self._write_once(plan, work, proceed, claim, came_again):
                 return outcome
             claim = self._claim(plan, work)
         found = await self._claims.claim(claim)
@@ -184,6 +203,22 @@ class RouteRecords:
         claim.logs = plan.must_be_logged
         return await Claimed(self._claims, claim, plan.safe).run(plan, work, proceed, logged, wait=True)
 
+    async def _write_once(
+        self, plan: Plan, work: Work, proceed: Proceed, claim: Claim, came_again: bool
+    ) -> Outcome | None:
+        write = partial(self._databases.write_once, plan, work, proceed, claim, came_again)
+        if not (plan.branch.for_each and (rate := self._rate())):
+            return await write(0.0)
+        # Transactions that shared the rate would all stay open for longer, and perhaps none would end.
+        try:
+            await asyncio.wait_for(self._long_transaction.acquire(), LONGEST_WAIT)
+        except TimeoutError:
+            return held()
+        try:
+            return await write(2 * len(plan.calls) / rate)
+        finally:
+            self._long_transaction.release()
+
     async def _turned_away(
         self, plan: Plan, work: Work, proceed: Proceed, found: Found, came_again: bool
     ) -> Outcome:
@@ -201,8 +236,11 @@ class RouteRecords:
         if found.reply_owed is not None and knows_calls and (came_again or plan.dedupe_key is None):
             # The calls are made, and the envelope with the response may be lost.
             take_up(plan, found, read_log(found), came_again=True, waited=True)
+            if plan.branch.for_each:
+                plan.calls = []  # no item is added to a message that is done
             outcome = await proceed(plan, work)
             if outcome.result is Result.DELIVERED:
+                plan.calls = []
                 await self.replied(plan, work)
             return outcome
         return DUPLICATE if found.same_body or plan.dedupe_key is None else _conflict("was delivered")

@@ -6,6 +6,7 @@ from gateway.engine.executor import Proceed
 from gateway.engine.plan import Plan
 from gateway.engine.work import Work
 from gateway.model import progress
+from gateway.model.envelope import Envelope
 from gateway.model.outcome import Outcome, Result
 from gateway.model.progress import DONE, CallRecord, Progress
 from gateway.store.claim_rows import Action, Claim, as_parts
@@ -36,14 +37,16 @@ class Claimed:
             elif self._safe or not progress.doubts(calls):
                 action = Action.RELEASE
         finally:
-            action = self._settle(action)
+            action = self._settle(plan.envelope, action)
         if action is not Action.DONE or wait or outcome.result is not Result.DELIVERED:
             await self._claims.flush()
         return outcome
 
-    def _settle(self, action: Action) -> Action:
+    def _settle(self, envelope: Envelope, action: Action) -> Action:
         calls, claim = self._calls, self._claim
         owed = progress.owed_reply(calls) if calls else None
+        if owed:
+            envelope.response_key = claim.key
         if owed and claim.continued and action is Action.DONE:
             action = Action.RELEASE  # a redelivery then finds the response, and publishes it
         parts = None
@@ -52,7 +55,7 @@ class Claimed:
             parts = as_parts(items, (owed.number or 0) if owed else None) or None
             if parts or claim.has_log:
                 # Also what was not worth a write of its own.
-                self._claims.log(claim, self._news() if self.logs else calls)
+                self._claims.log(claim, self._news())
                 if parts is None and (action is Action.DOUBT or any(map(_is_done, calls.values()))):
                     parts = []
         self._claims.settle(claim, action, parts)

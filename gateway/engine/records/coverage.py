@@ -22,19 +22,17 @@ _IN_TRANSIT = 0.25
 
 
 class Coverage:
-    def __init__(
-        self,
-        route: str,
-        mode: str,
-        broker: Broker,
-        database: Database,
-        caught_up: Callable[[], Awaitable[bool]],
-    ) -> None:
-        """`caught_up`: whether the source queue holds no redelivery now."""
-        self.route, self.mode = route, mode
-        self._notes, self._database, self._caught_up = broker.notes, database, caught_up
+    """One for a route in a worker. It outlives a reload, as its note in RabbitMQ does."""
+
+    mode: str  # the route's name, and which of its calls are recorded
+    caught_up: Callable[[], Awaitable[bool]]  # whether the source queue holds no redelivery now
+
+    def __init__(self, route: str, broker: Broker, database: Database) -> None:
+        self.route = route
+        self._notes, self._database = broker.notes, database
         self._note = f"unrecorded.{route}"
-        self._unrecorded: set[Work] = set()
+        self._unrecorded: list[Work] = []
+        self._prune_at = 0
         self._noted = False
         self._looked = False
         self._noting = asyncio.Lock()
@@ -47,7 +45,9 @@ class Coverage:
 
     async def allow_unrecorded(self, work: Work) -> bool:
         """False if the gap cannot be noted."""
-        self._unrecorded.add(work)
+        if len(self._unrecorded) > self._prune_at:
+            self._prune()
+        self._unrecorded.append(work)
         try:
             async with self._noting:
                 self._noted = True
@@ -56,11 +56,15 @@ class Coverage:
             return False
         return True
 
+    def _prune(self) -> None:
+        self._unrecorded = [work for work in self._unrecorded if not work.released]
+        self._prune_at = 2 * len(self._unrecorded)
+
     async def review(self, covered: bool) -> None:
         """While the store is there. `covered`: it says so, and has been told so lately."""
         if self._unrecorded:
             # The note stays for one more round, in which their acks go out.
-            self._unrecorded = {work for work in self._unrecorded if not work.released}
+            self._prune()
         elif self._noted:
             async with self._noting:
                 if not self._unrecorded:
@@ -68,7 +72,7 @@ class Coverage:
                     self._noted, self._looked = False, False
         if (
             not covered
-            and await self._caught_up()
+            and await self.caught_up()
             and await coverage.confirm(self._database, self.route, self.mode)
         ):
             self._looked = False

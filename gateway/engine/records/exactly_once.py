@@ -65,9 +65,9 @@ class TargetDatabases:
         self._known: dict[str, _TargetDatabase] = {}
 
     async def write_once(
-        self, plan: Plan, work: Work, proceed: Proceed, claim: Claim, came_again: bool
+        self, plan: Plan, work: Work, proceed: Proceed, claim: Claim, came_again: bool, waits: float
     ) -> Outcome | None:
-        """None if it takes an ordinary claim."""
+        """None if it takes an ordinary claim. `waits`: how long the rate limit may hold its items up."""
         branch, url = plan.branch, plan.branch.target.database or ""
         if url not in self._known:
             try:
@@ -79,13 +79,15 @@ class TargetDatabases:
         claim.take_over_after = NEVER
         if branch.for_each or branch.reply or plan.envelope.calls:
             write = _Write(partial(_all_or_none, plan, work, proceed), claim, came_again)
-            before, outcome = dict(plan.envelope.calls), held()
+            envelope, outcome = plan.envelope, held()
+            calls, earlier_attempts = dict(envelope.calls), envelope.earlier_attempts
             try:
-                outcome = await target.write_alone(write, _LONG_TRANSACTION)
+                outcome = await target.write_alone(write, _LONG_TRANSACTION + waits)
             finally:
                 if outcome.result is not Result.DELIVERED:
-                    plan.envelope.calls.clear()
-                    plan.envelope.calls.update(before)
+                    envelope.calls.clear()
+                    envelope.calls.update(calls)
+                    envelope.earlier_attempts = earlier_attempts
             return None if outcome is _HAS_A_PAST else replace(outcome, attempts=None)
         # A lone statement passes the chain first, so that no transaction waits for the rate limit.
         [call] = plan.calls

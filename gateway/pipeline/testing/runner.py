@@ -203,4 +203,4 @@ class _Run:
         if not isinstance(plan := await self._pipeline.plan(envelope), Plan):
             return plan
         self._destination = plan.branch.destination
-        return await self._executor.run(plan, Offline(envelope, self._now))
+        return await self._executor.run(plan, Offline(envelope=envelope, at=self._now))

@@ -19,10 +19,9 @@ _TEND_EVERY, _RENEW_EVERY = 0.5, 2.0
 _BEYOND_TIMEOUT, _MARGIN = 8.0, 1.0
 
 
-class _Claimed(Work):
-    def __init__(self, turn: Turn, queue: "Turns", until: float) -> None:
-        self.turn, self.queue, self.until = turn, queue, until
-        self.envelope, self.crashes = turn.envelope, turn.lapses
+class _Claimed(Work, kw_only=True):
+    turn: Turn
+    until: float
 
     def owned(self, seconds: float = 0.0) -> bool:
         return time.monotonic() + seconds + _MARGIN < self.until
@@ -104,7 +103,10 @@ class Turns:
             self._claimed.remove(work)
             work.released = True
             self._runner.settled(work, action)
-        claimed = [_Claimed(turn, self, until) for turn in turns]
+        claimed = [
+            _Claimed(envelope=it.envelope, queue=self, crashes=it.lapses, turn=it, until=until)
+            for it in turns
+        ]
         self._claimed.update(claimed)
         self._bytes += sum(len(work.envelope.body) for work in claimed) - freed
         return claimed

@@ -20,6 +20,8 @@ from gateway.queues.rabbitmq.settle import Received, Settler, finish
 from gateway.queues.rabbitmq.suspects import Suspects
 from gateway.telemetry import RouteObserver
 
+Take = Callable[[Received], None]
+
 
 class RabbitQueue:
     def __init__(
@@ -41,11 +43,11 @@ class RabbitQueue:
         self.retry = Consumer(broker, broker.names.retry(name), declare, self._from_retry, capacity, busy)
         self.suspects = Suspects(runner, broker, declare, self._open)
 
-    def source(self, capacity: Capacity, take: Callable[[Received], None] | None = None) -> Consumer:
+    def source(self, capacity: Capacity, take: Take | None = None) -> Consumer:
         """The source queue's consumer. Its messages go to the runner, unless another is to `take` them."""
         route = self._runner.route
         declare = partial(self._declarations.declare_source, route)
-        receive = partial(self._from_source, take or self._submit_new)
+        receive = partial(self._from_source, take or self._submit, take or self._submit_redelivered)
         return Consumer(self._broker, route.from_.queue, declare, receive, capacity, self._busy)
 
     def settle(self, work: Work, action: Action) -> None:
@@ -62,11 +64,12 @@ class RabbitQueue:
         """Whether the source queue has no redelivery left: it gives those first."""
         (arrived, at), self._looked = self._looked, (source.arrived, time.monotonic())
         flowing = source.arrived > arrived and time.monotonic() - at < 2
+        flowing &= not self._declarations.has_priorities(source.queue)
         if not source.consuming or not (flowing or await self._broker.topology.depth(source.queue) == 0):
             return False
         return time.monotonic() - self._redelivered_at > 1
 
-    def _from_source(self, take: Callable[[Received], None], consumer: Consumer, delivery: Delivery) -> None:
+    def _from_source(self, take: Take, take_again: Take, consumer: Consumer, delivery: Delivery) -> None:
         envelope = Envelope(
             self._route,
             time.time(),
@@ -75,23 +78,22 @@ class RabbitQueue:
             delivery.exchange,
             delivery.routing_key,
         )
-        work = Received(consumer, delivery, envelope)
-        work.queue = self
+        work = Received(envelope=envelope, queue=self, consumer=consumer, delivery=delivery)
         self._observer.received(envelope)
         if delivery.redelivered:
             self._redelivered_at = time.monotonic()
             work.crashes = envelope.deliveries = delivery.earlier_deliveries() or 1
             envelope.calls[ANY_CALL] = REDELIVERED
-        take(work)
-
-    def _submit_new(self, work: Received) -> None:
-        # On any other queue, a count is one that the message brought along, and never rises.
-        if work.crashes and not (
-            work.delivery.earlier_deliveries() and self._declarations.is_quorum(work.consumer.queue)
-        ):
-            self._runner.hand_back(work)  # to a queue that counts
+            take_again(work)
         else:
+            take(work)
+
+    def _submit_redelivered(self, work: Received) -> None:
+        # On any other queue, a count is one that the message brought along, and never rises.
+        if work.delivery.earlier_deliveries() and self._declarations.is_quorum(work.consumer.queue):
             self._submit(work)
+        else:
+            self._runner.hand_back(work)  # to a queue that counts
 
     def _from_retry(self, consumer: Consumer, delivery: Delivery) -> None:
         if (work := self._open(consumer, delivery)) is None:
@@ -107,15 +109,17 @@ class RabbitQueue:
 
     def _open(self, consumer: Consumer, delivery: Delivery) -> Received | None:
         try:
-            work = Received(consumer, delivery, unpack(delivery.body))
+            envelope = unpack(delivery.body)
         except NotAnEnvelope as error:
             envelope = unreadable(
                 self._route, delivery.raw_properties, delivery.body, str(error), time.time()
             )
-            self._settler.park(Received(consumer, delivery, envelope), self._observer.parked)
+            self._settler.park(
+                Received(envelope=envelope, consumer=consumer, delivery=delivery), self._observer.parked
+            )
             return None
-        work.queue, work.crashes = self, delivery.earlier_deliveries() or 0
-        return work
+        crashes = delivery.earlier_deliveries() or 0
+        return Received(envelope=envelope, queue=self, crashes=crashes, consumer=consumer, delivery=delivery)
 
     def _submit(self, work: Received) -> None:
         runner = self._runner

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 import structlog
 
@@ -22,7 +23,9 @@ class Declarations:
         self.tiers = tiers_for(route.retry for route in project.routes.values())
         self._broker = broker
         self._one_at_a_time = asyncio.Lock()
-        self._source_types: dict[str, str | None] = {}  # None where the broker does not let us see
+        self._arguments: dict[
+            str, dict[str, Any]
+        ] = {}  # of the source queues; empty where the broker does not let us see
         self._declared_at: dict[str, float] = {}
 
     async def declare_shared(self) -> None:
@@ -36,14 +39,18 @@ class Declarations:
         broker, queue = self._broker, route.from_.queue
         await self.declare_shared()
         await broker.topology.declare_source(queue, route.from_.bindings)
-        if queue not in self._source_types:
+        if queue not in self._arguments:
             arguments = await broker.probes.arguments(queue) or {}
-            self._source_types[queue] = arguments.get("x-queue-type")
+            self._arguments[queue] = arguments
             for warning in queue_warnings(queue, arguments, broker.major_version, broker.names.parking):
                 log.warning("source queue could drop messages", route=route.name, **warning._asdict())
 
     def is_quorum(self, source: str) -> bool:
-        return self._source_types.get(source) == "quorum"
+        return self._arguments.get(source, {}).get("x-queue-type") == "quorum"
+
+    def has_priorities(self, source: str) -> bool:
+        """On such a classic queue, a new message may overtake a redelivery."""
+        return "x-max-priority" in self._arguments.get(source, {})
 
     async def fix(self, route: str) -> None:
         """A publish found one of our queues missing."""

@@ -71,7 +71,7 @@ class Drainer:
         if pipeline and not counted:
             pipeline.identify(envelope)
             then = self._telemetry.observer(pipeline.route).parked
-        self._settler.store(Received(consumer, delivery, envelope), then)
+        self._settler.store(Received(envelope=envelope, consumer=consumer, delivery=delivery), then)
 
     def _read(self, delivery: Delivery, now: float) -> tuple[Envelope, bool]:
         """The envelope to park, and whether its route has already counted it as parked."""

@@ -31,11 +31,12 @@ _LINGER = 0.02
 Then = Callable[[Envelope], None] | None
 
 
-class Received(Work):
+class Received(Work, kw_only=True):
     """A message, and the delivery to acknowledge for it."""
 
-    def __init__(self, consumer: Consumer, delivery: Delivery, envelope: Envelope) -> None:
-        self.consumer, self.delivery, self.envelope = consumer, delivery, envelope
+    consumer: Consumer
+    delivery: Delivery
+    queue: Any = None  # none for one that is only to be parked
 
     def owned(self, seconds: float = 0.0) -> bool:
         """Once its channel has closed, the broker delivers it again, whatever we do."""

@@ -18,7 +18,7 @@ from gateway.model.condition import State
 from gateway.model.envelope import Envelope, NotAnEnvelope
 from gateway.model.retry import ALONE_AFTER, SUSPECT_AFTER
 from gateway.queues.replay.brake import ReplayBrake
-from gateway.store import GroupWriter, LeaseLost
+from gateway.store import GroupWriter, Lease, LeaseLost
 from gateway.store.database import Row
 from gateway.store.replays import Item, JobStore, Settlement
 from gateway.store.rows import unpack_row
@@ -35,20 +35,12 @@ _BYTES_IN_FLIGHT = 8 << 20
 _PASSES = frozenset({State.PAUSED, State.BREAKER_OPEN})
 
 
-class _Replayed(Work):
-    replay, passes = True, _PASSES
-
-    def __init__(self, job: "Job", envelope: Envelope, crashes: int) -> None:
-        self.queue = self.job = job
-        self.envelope, self.crashes, self.ignore_expiry = envelope, crashes, job.job["ignore_expiry"]
-        self.action: asyncio.Future[Action] = asyncio.get_running_loop().create_future()
+class _Replayed(Work, kw_only=True):
+    lease: Lease
+    action: asyncio.Future[Action]
 
     def owned(self, seconds: float = 0.0) -> bool:
-        return self.job.store.lease.held(seconds + 1)
-
-    @property
-    def cancelled(self) -> bool:  # type: ignore[override]
-        return self.job.over
+        return self.lease.held(seconds + 1)
 
 
 class Job:
@@ -234,7 +226,7 @@ class Job:
         async with self.slots[item.route]:
             if self.over:
                 return Settlement(item.seq, "waiting")
-            action = await self._run(runner, _Replayed(self, envelope, item.lapses))
+            action = await self._run(runner, envelope, item.lapses)
         if isinstance(action, Hold):
             self.put_off += 1
             # Stored, since some of its calls may have been made.
@@ -246,7 +238,19 @@ class Job:
         envelope.last_attempt_at = time.time()
         return Settlement(item.seq, "resolved", envelope, action.result)
 
-    async def _run(self, runner: Runner, work: _Replayed) -> Action:
+    async def _run(self, runner: Runner, envelope: Envelope, crashes: int) -> Action:
+        work = _Replayed(
+            envelope=envelope,
+            queue=self,
+            crashes=crashes,
+            passes=_PASSES,
+            replay=True,
+            ignore_expiry=self.job["ignore_expiry"],
+            cancel=self.halted,
+            lease=self.store.lease,
+            action=asyncio.get_running_loop().create_future(),
+        )
+
         async def take() -> Work:
             return work
 

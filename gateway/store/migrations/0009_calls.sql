@@ -3,7 +3,8 @@
 ALTER TABLE {schema}.dedupe_claims
     ADD COLUMN continued uuid,
     ADD COLUMN redelivered_at timestamptz,  -- if it was a redelivery that left the receipt
-    ADD COLUMN twins boolean;  -- an identical message has come since
+    ADD COLUMN twins boolean,  -- an identical message has come since
+    ADD COLUMN response bytea;  -- of any claim: until its `reply` is published
 
 -- The progress of a claim's calls. Rows are only added, so that a long `for_each` writes each item once.
 CREATE TABLE {schema}.call_log (

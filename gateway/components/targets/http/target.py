@@ -97,6 +97,8 @@ class HttpRequest(engine.Request):
         soap = body[:1] != b"{" and (target.names_action or soap_version(body) is not None)
         try:
             answer = await target.caller.call(request, soap or target.replies or target.judge.reads_scope)
+            if not (soap or target.replies) and target.judge.is_plain_success(answer):
+                return delivered_with(answer.status)
             error = self._judge(answer, soap, call.in_doubt)
         except CallError as raised:
             error = raised

@@ -18,6 +18,11 @@ class Judge:
     ) -> None:
         self._caller, self._rules, self._success_when, self._repeated = caller, rules, success_when, repeated
         self.reads_scope = rules.read_scope or success_when is not None
+        self._by_table_alone = not (self.reads_scope or any(map(rules.applying_to, range(200, 300))))
+
+    def is_plain_success(self, answer: Answer) -> bool:
+        """The usual answer, which nothing needs to read: it can be no SOAP Fault, and no rule applies."""
+        return self._by_table_alone and 200 <= answer.status < 300 and answer.body[:1] in b"{["
 
     def by_table(self, answer: Answer, soap: bool) -> CallError | None:
         error = self._caller.table_verdict(answer, soap_fault(answer))
