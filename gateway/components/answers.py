@@ -5,11 +5,12 @@ from email import message_from_bytes
 from typing import Any
 
 from gateway.clients.calls import CUT_SHORT, Answer
-from gateway.components.formats.charsets import in_utf8, known_charset, media_type
-from gateway.components.formats.xml.reading import Repeated, parse_xml
+from gateway.components.formats.charsets import in_utf8, known_charset
+from gateway.components.formats.xml.reading import Repeated, parse_xml, read_tree
 from gateway.config.registry import FORMATS
 from gateway.model import jsontext
 from gateway.model.failures import Failed
+from gateway.model.masking import local_name
 from gateway.model.repeats import UnexpectedRepeat
 from gateway.model.soap import first_in_body
 
@@ -41,12 +42,16 @@ def read_body(answer: Answer, format: str | None = None, repeated: Repeated | No
     if format and format not in ("json", "xml"):
         return FORMATS[format]().read(answer.body, {"content_type": answer.header("content-type") or ""})
     data, content_type = _document(answer)
-    subtype = (
-        "" if format or "xml" not in content_type.lower() else media_type(content_type).get_content_subtype()
-    )
-    if format == "xml" or (subtype.endswith("xml") and subtype != "xhtml+xml"):
-        return parse_xml(data.lstrip(), repeated=repeated)
-    return jsontext.loads(data)
+    if format == "json" or not (format or _media(content_type).endswith("xml")):
+        return jsontext.loads(data)
+    document = parse_xml(data.lstrip(), repeated=repeated)
+    if not format and "html" in map(str.lower, document):
+        raise ValueError("a web page")
+    return document
+
+
+def _media(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
 
 
 def _soap(answer: Answer) -> bytes:
@@ -58,13 +63,18 @@ def _soap(answer: Answer) -> bytes:
 
 def is_soap_result(answer: Answer) -> bool:
     """Whether an answer without a Fault is XML and no web page, or the nothing of a one-way operation."""
-    if not answer.body.strip() or first_in_body(data := _soap(answer)) not in (None, "Fault"):
+    if not answer.body.strip():
         return True
+    first = first_in_body(data := _soap(answer))
+    if answer.flaw:  # the rest was not fetched
+        return first not in (None, "Fault")
     try:
-        (root,) = parse_xml(data)
+        root = local_name(read_tree(data).tag).lower()
     except UNREADABLE:
         return False
-    return root.lower() not in ("html", "fault") and first_in_body(data) is None
+    if root == "envelope":
+        return first != "Fault"
+    return root not in ("html", "fault") and _media(answer.header("content-type") or "") != "text/html"
 
 
 def soap_fault(answer: Answer, repeated: Repeated | None = None) -> dict[str, Any] | None:
@@ -117,17 +127,22 @@ class _Headers(dict[str, str]):
 class _Unparsed(str):
     """A body that is neither JSON nor XML. It notes when it is asked for a field."""
 
-    asked = False
+    asked = broken_json = False
+
+    def __contains__(self, key: Any) -> bool:
+        found = super().__contains__(key)
+        self.asked |= self.broken_json and not found  # it may have stood in what is missing
+        return found
 
     def __getitem__(self, key: Any) -> str:
         self.asked |= not isinstance(key, slice)
         return super().__getitem__(key)
 
 
-def misread(response: dict[str, Any]) -> bool:
-    """Whether a condition has, since the last time, asked for a field of a body that has none to read."""
+def misread(response: dict[str, Any], failed: bool = False) -> bool:
+    """Whether a condition has just asked for a field of a body that has none to read, or `failed` on it."""
     body = response["body"]
-    return isinstance(body, _Unparsed) and bool(vars(body).pop("asked", False))
+    return isinstance(body, _Unparsed) and bool(vars(body).pop("asked", False) or failed)
 
 
 def as_response(answer: Answer, repeated: Repeated | None = None) -> dict[str, Any]:
@@ -135,8 +150,11 @@ def as_response(answer: Answer, repeated: Repeated | None = None) -> dict[str, A
     try:
         body = read_body(answer, repeated=repeated)
     except UNREADABLE:
-        text = answer.body.decode(known_charset(answer.header("content-type") or "") or "utf-8", "replace")
-        body = _Unparsed(text) if text.strip() else text
+        content_type = answer.header("content-type") or ""
+        body = answer.body.decode(known_charset(content_type) or "utf-8", "replace")
+        if start := body.lstrip()[:1]:
+            body = _Unparsed(body)
+            body.broken_json = start in "{[" and _media(content_type).endswith("json")
     headers = _Headers((name.lower(), value) for name, value in answer.headers.items())
     response = {"status": answer.status, "headers": headers, "body": body}
     if fault := soap_fault(answer, repeated):

@@ -64,6 +64,13 @@ async def test_a_soap_call_is_delivered_only_by_an_answer_without_a_fault(route,
         ),
         (answer(PAGE, "text/html"), "server_error bad_response"),
         (answer("<html><body/></html>", "text/xml"), "server_error bad_response"),
+        (answer("<h1>Sign in</h1>", "text/html"), "server_error bad_response"),
+        (answer(SOAP.format("<Ok/>"), "text/html"), "delivered"),
+        (Reply(200, SOAP.format("<Ok/>")[:-9]), "server_error bad_response"),
+        (
+            answer(FAULT.replace("<s:Body>", "<s:Body><A/>"), "text/xml", "latin-1"),
+            "server_error bad_response",
+        ),
         (Reply(200, {"error": "no"}), "server_error bad_response"),
         (answer("--b--", "multipart/related; boundary=b"), "server_error bad_response"),
     ):
@@ -87,6 +94,7 @@ async def test_the_soap_version_is_that_of_the_envelope_itself(route, target):
         ([REFUSED], "server_error bad_response"),
         ([REFUSED | {"when": "response.body.errors is defined"}], "server_error bad_response"),
         ([REFUSED | {"when": "response.body[0].error | default(false)"}], "server_error bad_response"),
+        ([REFUSED | {"when": "response.body.get('ok') == false"}], "server_error bad_response"),
         ([REFUSED, {"status": 200, "as": "success"}], "server_error bad_response"),
         ([REFUSED, {"when": "'Sign in' in response.body", "as": "success"}], "delivered"),
         ([{"when": "response.status == 400 and response.body.code == 'X'", "as": "transient"}], "delivered"),
@@ -97,6 +105,29 @@ async def test_the_soap_version_is_that_of_the_envelope_itself(route, target):
 async def test_a_page_is_no_delivery_where_a_rule_needs_a_field_of_it(route, target, rules, verdict):
     target.answer(answer(PAGE, "text/html"))
     assert await route(http(target), classify=rules).verdict() == verdict
+
+
+@pytest.mark.parametrize(
+    ("reply", "when", "keys"),
+    [
+        (answer("<html><body/></html>", "text/xml"), "response.body.r.ok == false", {}),
+        (answer('{"data": null, "err', "application/json"), "'errors' in response.body", {}),
+        (answer(PAGE, "text/html"), "response.body.ok == false", {"success_when": "response.status == 200"}),
+    ],
+)
+async def test_a_rule_that_cannot_see_a_refusal_lets_nothing_through(route, target, reply, when, keys):
+    target.answer(reply)
+    orders = route(http(target, **keys), classify=[REFUSED | {"when": when}])
+    assert await orders.verdict() == "server_error bad_response"
+
+
+async def test_a_packed_soap_call_is_known_by_its_content_type(route, target):
+    target.answer(answer(PAGE, "text/html"))
+    packed = zlib.compress(f'<Envelope xmlns="{SOAP_12}"/>'.encode())
+    sent = route(http(target), **XML).send(
+        packed, content_type="application/soap+xml", content_encoding="deflate"
+    )
+    assert (await sent).failure.code == "bad_response"
 
 
 async def test_rules_and_lookups_read_the_declared_charset(route, target):

@@ -94,7 +94,8 @@ class HttpRequest(engine.Request):
             self._sign(target.keys)
         # A SOAP call is a success only once its answer is seen to hold no Fault.
         body = request.body or b""
-        soap = body[:1] != b"{" and (target.names_action or soap_version(body) is not None)
+        named = target.names_action or "soap+xml" in request.headers.get("Content-Type", "")
+        soap = body[:1] != b"{" and (named or soap_version(body) is not None)
         try:
             answer = await target.caller.call(request, soap or target.replies or target.judge.reads_scope)
             if not (soap or target.replies) and target.judge.is_plain_success(answer):

@@ -44,7 +44,12 @@ class Judge:
             """Whether it holds, and whether it asked for a field of a body that cannot be read."""
             if answer.flaw and reads_body(condition):
                 raise self._caller.incomplete(answer)
-            return holds(condition, scope, response()), misread(response())
+            try:
+                return holds(condition, scope, response()), misread(response())
+            except CallError:
+                if misread(response(), reads_body(condition)):
+                    return False, True
+                raise
 
         for rule in applying:
             met, blind = meets(rule.when) if rule.when else (True, False)
@@ -61,7 +66,9 @@ class Judge:
         met, blind = meets(self._success_when)
         if blind:
             return self._unreadable(answer, "JSON or XML, which `success_when` reads")
-        return None if met else self._failed(answer, "success_when", "and `success_when` does not hold")
+        if not met:
+            return self._failed(answer, "success_when", "and `success_when` does not hold")
+        return None if reads_body(self._success_when) else doubt
 
     def _unreadable(self, answer: Answer, wanted: str) -> CallError:
         return self._failed(answer, "bad_response", f"with a body that is not {wanted}")
