@@ -1,8 +1,9 @@
 """Comparisons, and the tests that follow `is`."""
 
 from collections.abc import Callable, Sequence
-from datetime import date
+from datetime import UTC, date, timedelta
 from decimal import Decimal
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -12,7 +13,7 @@ from gateway.expressions.dates import instant, to_datetime
 from gateway.expressions.numbers import looks_numeric, number, remainder
 from gateway.expressions.timetext import EPOCH, looks_like_time
 from gateway.expressions.values import MISSING, text, wrong
-from gateway.model.elements import AnnotatedText
+from gateway.model.elements import AnnotatedText, as_value
 from gateway.model.repeats import UnexpectedRepeat
 
 _NUMBERS = (int, Decimal)
@@ -33,7 +34,16 @@ def _texts_in_order(texts: Sequence[str]) -> Sequence[Any]:
     # No time is shorter than a day. Beside a day, ISO times go by their letters, each in its own zone.
     if (shortest := min(map(len, texts))) < 10 or (shortest == 10 and {each[4] for each in texts} == {"-"}):
         return texts
-    return _moments(texts) if all(map(looks_like_time, texts)) else texts
+    if not all(map(looks_like_time, texts)):
+        return texts
+    moments = list(map(to_datetime, texts))
+    # As in XML Schema: no zone can change the order of two times that are more than 14 hours apart.
+    if len({each.tzinfo is None for each in moments}) > 1:
+        placed = [each.replace(tzinfo=each.tzinfo or UTC) for each in moments]
+        pairs = pairwise(sorted(zip(placed, (each.tzinfo is None for each in moments), strict=True)))
+        if all(a[1] == b[1] or b[0] - a[0] > timedelta(hours=14) for a, b in pairs):
+            moments = placed
+    return _moments(moments)
 
 
 def _moments(values: Sequence[Any]) -> Sequence[Any]:
@@ -106,7 +116,7 @@ def within(value: Any, container: Any) -> bool:
     if isinstance(container, dict):
         return value in container or (isinstance(value, int | Decimal) and text(value) in container)
     if isinstance(container, list | tuple):
-        return value in container or any(equal(value, each) for each in container)
+        return value in container or any(equal(value, as_value(each)) for each in container)
     raise wrong(container, "a list, an object or text")
 
 

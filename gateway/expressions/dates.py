@@ -107,12 +107,14 @@ def _needs_offset(format: str) -> bool:
 
 
 def strftime(value: Any, format: str) -> str:
-    if not _needs_offset(format):
-        return to_datetime(value).strftime(format)
-    moment = instant(value)
-    # The C library would count %s from this machine's zone.
-    seconds = str((moment - EPOCH) // timedelta(seconds=1))
-    return moment.strftime(re.sub("%.", lambda code: seconds if code[0] == "%s" else code[0], format))
+    moment = instant(value) if _needs_offset(format) else to_datetime(value)
+    # The C library would count %s from this machine's zone, and write the year 0001 as 1.
+    if moment.year < 1000 or "%s" in format:
+        own = {"%Y": f"{moment.year:04}", "%F": moment.date().isoformat()}
+        if moment.tzinfo:
+            own["%s"] = str((moment - EPOCH) // timedelta(seconds=1))
+        format = re.sub("%.", lambda code: own.get(code[0], code[0]), format)
+    return moment.strftime(format)
 
 
 def isoformat(value: Any, timespec: str = "auto") -> str:

@@ -165,6 +165,7 @@ def test_what_is_ambiguous_or_no_time_fails_with_its_cause(written, source, caus
         ("'2026-03-01T10:00+05:00[Asia/Karachi]'", "'2026-03-01 09:00:00 +0000 UTC'"),
         ("'/Date(999999999999)/'", "'/Date(1772355600000)/'"),
         ("'2026-03-01T09:00'", "'2026-03-01 10:00:00'"),
+        ("'2026-03-01T00:00:00'", "'2026-03-01T15:00:00Z'"),
         ("'2026-03-01'", "'2026-03-01T00:30:00+05:00'"),
         ("'2026-03-01 10:00:00 began'", "'2026-03-01 10:00:00 ended'"),
         (
@@ -178,6 +179,10 @@ def test_times_are_ordered_as_moments(earlier, later):
     assert Expression("[a < b, b > a, not a >= b, [b, a] | min == a]").evaluate(scope) == [True] * 4
 
 
-def test_a_time_with_an_offset_is_not_compared_with_one_without():
+def test_the_zero_time_of_dotnet_and_go_keeps_its_four_digits():
+    assert result("strftime('%d.%m.%Y %F %%Y')", "0001-01-01T00:00:00Z") == "01.01.0001 0001-01-01 %Y"
+
+
+def test_a_time_with_an_offset_is_not_compared_with_a_near_one_without():
     with pytest.raises(ExpressionError, match="without an offset"):
         Expression("a < b").evaluate({"a": "2026-03-01T10:00Z", "b": "2026-03-01T11:00"})
