@@ -171,10 +171,8 @@ def _digest(algorithm: str) -> Callable[[Any], str]:
 
 
 def map_(value: Any, *args: Any, attribute: Any = None, default: Any = MISSING) -> list[Any]:
-    if attribute is not None:
-        return list(map(lists.reader(attribute, default), items(value)))
-    name, *rest = args
-    return [FILTERS[name](each, *rest) for each in items(value)]
+    found = map(lists.reader(attribute, default), items(value))
+    return list(found) if attribute is not None else [FILTERS[args[0]](each, *args[1:]) for each in found]
 
 
 def range_(*args: Any) -> list[int]:
@@ -287,10 +285,10 @@ LIST_FILTERS = frozenset({
     "rejectattr", "select", "selectattr", "sort", "sum", "unique",
 })  # fmt: skip
 
+# These give one part of a list or object, as a path does.
+PICKING = frozenset({"first", "get", "last", "lookup", "max", "min"})
 # These may give a value of any kind, so a trial on samples does not tell what they give.
-PASSING_ON = frozenset({
-    "d", "default", "first", "fromjson", "get", "last", "lookup", "max", "min", "regex_search",
-})  # fmt: skip
+PASSING_ON = PICKING | {"d", "default", "fromjson", "regex_search"}
 
 # `body.name.lower()` reads as Python, but calls these and never a method of the value.
 METHODS: dict[str, Callable[..., Any]] = {

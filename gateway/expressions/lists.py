@@ -28,7 +28,7 @@ _ANY_SIZE = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decima
 def reader(attribute: Any, default: Any = MISSING, *, needed: bool = True) -> Callable[[Any], Any]:
     """Reads a dotted path, such as `price.net`, from an item."""
     if attribute is None:
-        return lambda value: value
+        return as_value
     keys = [int(key) if key.isdecimal() else key for key in text(attribute).strip().split(".")]
 
     def read(value: Any) -> Any:

@@ -21,6 +21,7 @@ from gateway.expressions.filters import (
     LIST_FILTERS,
     METHODS,
     PASSING_ON,
+    PICKING,
     default_if_needed,
 )
 from gateway.expressions.labels import label
@@ -31,7 +32,8 @@ from gateway.model.elements import as_value, own_text
 from gateway.util.spelling import nearest
 
 Parts = tuple[str | int, ...]
-_NEVER_ANSWERS = ("body", "headers", "properties", "routing_key", "ids", "item", "parent", "index")
+_NEVER_ANSWERS = ("body", "headers", "properties", "routing_key", "ids", "parent", "index")
+_OWN_NAMES = ("loop", "tables", "null", "omit")
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": numbers.add,
@@ -114,6 +116,8 @@ class Translator:
                 return f"({' + '.join(self.call(piece, values.text, piece) for piece in pieces)})"
             case nodes.Compare():
                 return self._compare(node)
+            case nodes.Filter(name=name) | nodes.Call(node=nodes.Getattr(attr=name)) if name in PICKING:
+                return self._as_value(node, self._named_call(node))
             case nodes.Filter() | nodes.Test() | nodes.Call():
                 return self._named_call(node)
         raise self.invalid(node, "this syntax is not available in an expression", "use a `python` step")
@@ -221,7 +225,9 @@ class Translator:
             raise self.invalid(
                 node, "a fixed value has no fields", "start a path with a name, such as `body`"
             )
-        if not isinstance(root, nodes.Name):
+        if isinstance(root, nodes.Filter | nodes.Call):
+            code = self._named_call(root)  # not yet a value: a nil element still has its attributes
+        elif not isinstance(root, nodes.Name):
             code = self._subscript(root) if isinstance(root, nodes.Getitem) else self.code(root)
         elif self._in_scope(root):
             code, keys = "scope", (root.name, *keys)
@@ -236,8 +242,13 @@ class Translator:
             for key in keys:
                 code = self.program.call(own_text, code) if key == "#text" else f"{code}[{key!r}]"
             code = self.site(node, code, is_path=True)
+        return self._as_value(node, code)
+
+    def _as_value(self, node: nodes.Node, code: str) -> str:
         # Other routes meet XML only in answers, and their own paths do not pay for it.
-        if getattr(self.tables, "xml", False) or (parts and parts[0] not in _NEVER_ANSWERS):
+        names = (each for each in (node, *node.find_all(nodes.Name)) if isinstance(each, nodes.Name))
+        roots = ((self.parts(name) or (name.name,))[0] for name in names)
+        if getattr(self.tables, "xml", False) or set(roots).difference(_NEVER_ANSWERS, _OWN_NAMES):
             return self.program.call(as_value, code, repr(unfilled(label(node))))
         return code
 

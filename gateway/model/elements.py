@@ -28,6 +28,7 @@ class Annotated(Element):
     """Text with attributes or markup, which another message may have as plain text."""
 
     __slots__ = ()
+    __ne__ = object.__ne__  # a dict's own would not ask `__eq__`
 
     def __eq__(self, other: object) -> bool:
         return bool(self.get("#text") == other) if isinstance(other, str) else super().__eq__(other)
@@ -46,7 +47,11 @@ class AnnotatedText(str):
         return self.element[key] if isinstance(key, str) else super().__getitem__(key)
 
     def __contains__(self, key: Any) -> bool:
-        return (key[:1] in "@#" and key in self.element) or super().__contains__(key)
+        return key in self.element or super().__contains__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """For a hook after a `transform`."""
+        return self.element.get(key, default)
 
     def refuse(self) -> NoReturn:
         error = (
@@ -56,7 +61,7 @@ class AnnotatedText(str):
         raise Failed(Failure(Category.TRANSFORM, Stage.TRANSFORM, "annotated_element", error))
 
 
-def as_value(found: Any, label: str) -> Any:
+def as_value(found: Any, label: str = "item") -> Any:
     """What a path gives when it ends here."""
     if type(found) is not Annotated:
         return found

@@ -17,8 +17,8 @@ HTTP = {"http": {"url": "http://erp.invalid/orders", "idempotent": True}}
 
 
 class Compiled:
-    def __init__(self, project, responses):
-        self.stubs = StubClients(Case(name="any", message={}, expect={}, responses=responses), project.path)
+    def __init__(self, project, **answers):
+        self.stubs = StubClients(Case(name="any", message={}, expect={}, **answers), project.path)
         self.pipeline = compile_project(load_project(project.path), self.stubs)["orders"]
 
     def message(self, body, headers=None, **properties):
@@ -47,10 +47,10 @@ class Compiled:
 
 @pytest.fixture
 def route(offline_project):
-    def compile_route(*steps, format="json", repeated=(), responses=(), **keys):
+    def compile_route(*steps, format="json", repeated=(), responses=(), lookups=None, **keys):
         source = {"queue": "orders", "format": format, "repeated": repeated}
         offline_project.route("orders", {"from": source, "steps": steps, "to": HTTP, **keys})
-        return Compiled(offline_project, responses)
+        return Compiled(offline_project, responses=responses, lookups=lookups or {})
 
     return compile_route
 

@@ -1,6 +1,7 @@
 """Nothing in an XML document is dropped, overwritten or changed in shape unnoticed."""
 
 import random
+import time
 
 import pytest
 from lxml import etree
@@ -114,7 +115,13 @@ async def test_an_element_has_one_shape_or_fails(route, element, text, value):
         "{{ body.o.v['#text'] if body.o.v is mapping else body.o.v }}",
     ]
     assert await route({"transform": texts}, format="xml").json(document) == [text] * 4
-    for whole in ("body.o.v", "body.o.v | default(none)", "[body.o] | map(attribute='v') | first"):
+    for whole in (
+        "body.o.v",
+        "body.o.v | default(none)",
+        "[body.o] | map(attribute='v') | first",
+        "body.o.v | last",
+        "body.o.get('v')",
+    ):
         orders = route({"transform": {"v": f"{{{{ {whole} }}}}"}}, format="xml")
         if value == "fails":
             assert "read its `['#text']`" in (await orders.failure(document)).error
@@ -154,3 +161,68 @@ async def test_an_answers_element_with_an_attribute_still_meets_its_rule(route):
 async def test_nested_mixed_content_cannot_multiply_a_body(route):
     failure = await route(format="xml").failure("<a>x" * 100 + "y" * 100_000 + "</a>" * 100)
     assert failure.code == "too_large"
+
+
+@pytest.mark.parametrize("attribute", ["", 'schemeID="x"'])
+async def test_an_attribute_changes_no_list_filter(route, attribute):
+    document = "<o>{}</o>".format("".join(f"<v {attribute}>{n}</v>" for n in (10, 9, 0, 9)))
+    mapping = [
+        "{{ 9 in body.o.v and (body.o.v | first) == 10 }}",
+        "{{ [body.o.v | sum, body.o.v | max | int, body.o.v | select | length] }}",
+        "{{ body.o.v | unique | sort | map('int') }}",
+        "{{ body.o.v | reject('eq', 9) | join(',') }}",
+    ]
+    assert await route({"transform": mapping}, format="xml").json(document) == [
+        True,
+        [28, 10, 3],
+        [0, 9, 10],
+        "10,0",
+    ]
+
+
+async def test_a_picked_element_keeps_its_attributes_and_children(route):
+    document = f'<o {NS}><v why="x" xsi:nil="true"/><m>Do <b>not</b></m></o>'
+    mapping = ["{{ (body.o.v | first)['@why'] }}", "{{ 'b' in body.o.m }}"]
+    assert await route({"transform": mapping}, format="xml").json(document) == ["x", True]
+
+
+async def test_a_lookups_flag_is_read_as_its_text_in_any_loop(route):
+    lookup = {"enrich": {"into": "c", "http": {"url": "http://crm.invalid"}}}
+    answer = {"body": '<r><a><on by="x">false</on></a></r>'}
+    loop = {"for_each": "c.r.a | list", "value": "{{ not item.on }}"}
+    assert await route(lookup, {"transform": loop}, lookups={"c": [answer]}).json({}) == [True]
+
+
+async def test_a_rule_names_its_cause_by_an_element_with_an_attribute_beside_a_masked_value(route):
+    rule = {"status": 200, "as": "permanent", "code": "{{ response.body.r.why }} {{ body.pin }}"}
+    answer = {"body": '<r><why lang="en">refused</why></r>'}
+    orders = route(classify=[rule], sensitive=["body.pin"], responses=[answer])
+    assert (await orders.failure({"pin": 7})).code == "refused ***"
+
+
+async def test_a_schema_sees_text_with_attributes_as_an_object(route, offline_project):
+    schema = {"properties": {"v": {"type": "object", "properties": {"#text": {"const": "7"}}}}}
+    orders = route({"validate": offline_project.schema("v", schema)}, format="xml")
+    assert await orders.sent('<v a="x">7</v>')
+    assert (await orders.failure('<v a="x">8</v>')).code == "const"
+
+
+@pytest.mark.parametrize("attribute", ["", ' schemeID="x"'])
+async def test_an_attribute_does_not_move_text_to_another_namespace(route, attribute):
+    orders = route({"transform": {"w": {"ID": "{{ body.o.ID }}"}}}, format="xml", to=AS_XML)
+    sent = etree.fromstring(await orders.sent(f'<o xmlns:c="urn:c"><c:ID{attribute}>7</c:ID></o>'))
+    assert (sent[0].tag, sent[0].text, len(sent[0].attrib)) == ("ID", "7", bool(attribute))
+
+
+async def test_a_hook_reads_the_attributes_of_a_mapped_element(route, offline_project):
+    offline_project.write("hooks.py", "def read(m): return [m.body['v'].get('@a'), m.body['o']['v'] != '7']")
+    steps = {"transform": {"v": "{{ body.o.v }}", "o": "{{ body.o }}"}}, {"python": "hooks:read"}
+    assert await route(*steps, format="xml").json('<o><v a="x">7</v></o>') == ["x", False]
+
+
+async def test_many_namespaces_do_not_slow_each_element(route):
+    declared = " ".join(f'xmlns:p{n}="urn:{n}"' for n in range(4000))
+    orders, began = route({"transform": "{{ body.o.v | last }}"}, format="xml"), time.process_time()
+    document = f"<o {declared}>" + '<v p1:a="1" a="2"/>' * 10_000 + "</o>"
+    assert await orders.json(document) == {"@p1:a": "1", "@a": "2", "#text": ""}
+    assert time.process_time() - began < 3

@@ -4,6 +4,8 @@ from datetime import date, time
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from gateway.model.elements import as_value
+
 if TYPE_CHECKING:
     from gateway.config.models.base import Keys
     from gateway.config.models.route import Route
@@ -63,6 +65,7 @@ class FormatType:
 
 
 def scalar(value: Any) -> str:
+    value = as_value(value)
     if isinstance(value, str):
         return str(value)
     if isinstance(value, bool):

@@ -17,7 +17,6 @@ from gateway.model.repeats import UnexpectedRepeat, is_plural
 XSI = "http://www.w3.org/2001/XMLSchema-instance"
 NIL, _TYPE = f"{{{XSI}}}nil", f"{{{XSI}}}type"
 NOT_DATA = {NIL, f"{{{XSI}}}schemaLocation", f"{{{XSI}}}noNamespaceSchemaLocation"}
-XML = "http://www.w3.org/XML/1998/namespace"
 _BLANKS = " \t\r\n"
 # Past these, libxml2 refuses a document unless it is told to expect a huge one.
 _USUAL_DEPTH, _USUAL_SIZE = 256, 10_000_000
@@ -91,13 +90,15 @@ def read_tree(data: bytes, max_depth: int = 128) -> Any:
 
 def attribute_names(element: Any) -> dict[str, str]:
     """Each attribute's full name, by its key. Only those that would share a key keep their prefixes."""
-    names = [name for name in element.keys() if name not in NOT_DATA]  # noqa: SIM118
+    names = {name: at for at, name in enumerate(element.keys(), 1) if name not in NOT_DATA}
     if len(keys := {f"@{local_name(name)}": name for name in names}) == len(names):
         return keys
     counts = Counter(map(local_name, names))
-    prefixes = {f"{{{uri}": f"{prefix}:" for prefix, uri in (element.nsmap | {"xml": XML}).items() if prefix}
-    parts = ((name, *name.rpartition("}")) for name in names)
-    return {f"@{prefixes[uri] if uri and counts[own] > 1 else ''}{own}": name for name, uri, _, own in parts}
+    # Not by `nsmap`, which would list every namespace in scope for each element.
+    return {
+        "@" + (element.xpath(f"name(@*[{at}])") if counts[local_name(name)] > 1 else local_name(name)): name
+        for name, at in names.items()
+    }
 
 
 def is_nil(element: Any) -> bool:
@@ -206,7 +207,8 @@ def with_plain_lists(value: Any) -> Any:
     if isinstance(value, AnnotatedText):
         value = value.element
     if isinstance(value, dict):
-        return {key: with_plain_lists(each) for key, each in value.items()}
+        fields = {key: with_plain_lists(each) for key, each in value.items()}
+        return Annotated(fields) if type(value) is Annotated else fields
     if isinstance(value, UnexpectedRepeat):
         value = value.items
     return [with_plain_lists(each) for each in value] if isinstance(value, list) else value

@@ -10,8 +10,8 @@ from markupsafe import Markup
 
 from gateway.components.formats import Unfit, scalar
 from gateway.components.formats.charsets import DECLARED_ENCODING
-from gateway.components.formats.xml.reading import NIL, NOT_DATA, XML, attribute_names, is_nil, whole_text
-from gateway.model.elements import AnnotatedText
+from gateway.components.formats.xml.reading import NIL, NOT_DATA, attribute_names, is_nil, whole_text
+from gateway.model.elements import Annotated, AnnotatedText
 from gateway.model.masking import local_name
 from gateway.model.repeats import UnexpectedRepeat
 from gateway.model.soap import SOAP_11, SOAP_12, soap_version
@@ -92,7 +92,10 @@ class _Writer:
             tag, own, owed = source.tag, (owed or {}) | self._declared.get(source, {}) | own, {}
             known = known | own if own else known
         else:
-            tag, own, owed = self._begin_copy(source, known, own, name, origin is not None)
+            # Text is named by its new place, so with attributes or markup it must be too.
+            moved = bool((known | own).get(None)) or type(fields) is Annotated
+            keeps_name = name == local_name(source.tag) and (origin is not None or not moved)
+            tag, own, owed = self._begin_copy(source, known, own, name, keeps_name)
             known = known | own
         element = (
             self._etree.Element(tag, nsmap=own)
@@ -139,7 +142,7 @@ class _Writer:
         return not self._declared and len(set(known.values())) == len(known)
 
     def _begin_copy(
-        self, source: Any, known: Namespaces, own: Namespaces, name: str, in_place: bool
+        self, source: Any, known: Namespaces, own: Namespaces, name: str, keeps_name: bool
     ) -> tuple[str, Namespaces, Namespaces]:
         """Its name, its declarations, and those that are left to its children."""
         if len(source):
@@ -157,7 +160,7 @@ class _Writer:
         # What has no namespace at all takes the default one of its new place.
         default = scope.pop(None, "" if has_namespace else None)
         owed: Namespaces = {} if default in (None, named.get(None, "")) else {None: default}
-        if has_namespace and name == local_name(source.tag) and (in_place or not named.get(None)):
+        if has_namespace and keeps_name:
             return source.tag, owed | scope | own, {}
         return _qualified(name, scope | named, named.get(None)), scope | own, owed
 
@@ -195,7 +198,7 @@ def _qualified(name: str, namespaces: dict[str | None, str], default: str | None
         raise Unfit("a key is not an XML name")
     prefix, local = match.groups()
     if prefix == "xml":
-        default = XML
+        default = "http://www.w3.org/XML/1998/namespace"
     elif prefix and not (default := namespaces.get(prefix)):
         raise Unfit("a key's prefix is not declared by an `@xmlns:` key")
     return f"{{{default}}}{local}" if default else local
