@@ -1,12 +1,19 @@
-"""The routes and faults that a seed gives."""
+"""The routes and faults that a seed gives, and the short run of them."""
 
+import secrets
 from itertools import combinations, product
+from types import SimpleNamespace
 
 import pytest
+from yarl import URL
 
 from drills.combinations import faults, routes
+from drills.combinations.drill import combinations_short
 from drills.combinations.routes import FEATURES, FORBIDDEN
 from drills.faults import FAULTS
+from drills.site import Site
+from tests.support.rabbit import Management
+from tests.support.sql import Sql
 
 
 @pytest.fixture(scope="module")
@@ -36,3 +43,25 @@ def test_four_seeds_in_a_row_have_every_fault(first):
         name for seed in range(first, first + 4) for series in faults.draw(seed, 1) for name, _ in series
     }
     assert drawn >= FAULTS.keys()
+
+
+@pytest.fixture
+def site(shared_broker, shared_database, tmp_path):
+    """On the suite's services, which it is given no means to harm."""
+
+    def service(url, **more):
+        return SimpleNamespace(url=url, url_for=lambda name: str(URL(url).with_path(name)), **more)
+
+    broker = service(shared_broker["amqp_url"], management_url=shared_broker["management_url"])
+    services = SimpleNamespace(broker=broker, database=service(shared_database["database_url"]))
+    with Site(f"test-{secrets.token_hex(6)}", services, tmp_path, seed=1) as site:
+        yield site
+    Management(broker.management_url)("DELETE", f"vhosts/{site.name}")
+    for name in site.databases:
+        Sql(services.database.url).script(f'DROP DATABASE "{name}" WITH (FORCE)')
+
+
+def test_a_short_run_breaks_no_promise(site):
+    figures = combinations_short(site)
+    assert all(figure.met for figure in figures), "\n".join(map(str, figures))
+    assert {figure.name: figure.value for figure in figures}["operator's actions"] > 0

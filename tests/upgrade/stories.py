@@ -101,6 +101,21 @@ def items_in_a_parked_row(stage):
     assert stage.ids() == [f"m1:{n}" for n in range(5)]
 
 
+def items_in_a_row_that_is_then_edited(stage):
+    stage.route(third_line_draws(422), to={"for_each": "body.lines"})
+    yield
+    stage.publish(FIVE)
+    (row,) = stage.wait_for_rows(1)
+    yield
+    # The positions that were stored as done now belong to other lines.
+    patch = [{"op": "remove", "path": "/lines/2"}, {"op": "remove", "path": "/lines/0"}]
+    stage.api("PATCH", f"parked/{row['id']}/body?version={row['version']}", patch)
+    stage.replay()
+    yield
+    stage.wait_for_rows(1, "resolved")
+    assert stage.accepted() == [0, 1, 3, 4]
+
+
 def items_in_a_dedupe_claim(stage):
     stage.route(third_line_draws(422), to={"for_each": "body.lines"}, dedupe={"key": "body.id"})
     whole = {"id": "o0", "lines": [{"n": -1}]}
@@ -224,6 +239,7 @@ STORIES = [
     waiting_retries,
     items_in_a_retry,
     items_in_a_parked_row,
+    items_in_a_row_that_is_then_edited,
     items_in_a_dedupe_claim,
     an_owed_reply,
     the_owed_reply_of_an_item,

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.upgrade import stories
 from tests.upgrade.stories import STORIES, TOKEN, Stage
 
 
@@ -36,4 +37,7 @@ def test_what_the_first_release_stored_goes_on_where_it_stopped(hand_over, old, 
 
 
 def test_the_first_release_goes_on_with_what_this_one_stored(hand_over, old, new):
-    hand_over(STORIES, new, old)
+    # It knows an item by its position, so it cannot follow an edit.
+    hand_over(
+        [story for story in STORIES if story is not stories.items_in_a_row_that_is_then_edited], new, old
+    )
