@@ -1,7 +1,7 @@
 """Takes a route's work from any queue, tries it, and hands back the action that the policy gives.
 
-A task of the pool tries waiting messages until there are none. So a busy route makes no task for each
-message, an idle one has none at all, and settling never takes up a place.
+A task of the pool tries waiting messages until there are none, and ends at the next review if none has come.
+So a busy route makes no task for each message, an idle one has none at all, and settling takes up no place.
 """
 
 import asyncio
@@ -72,11 +72,12 @@ class Runner:
         self._trying: set[Work] = set()
         self._overdue: set[Work] = set()
         self._tasks = 0
-        self._starting = 0  # tasks that have yet to take their first message
+        self._idle: list[asyncio.Future[bool]] = []  # each wakes its task: to go on, or to end
+        self._starting = 0  # tasks that have yet to take their next message
 
     @property
     def busy(self) -> bool:
-        return bool(self._waiting or self._tasks or self._trying)
+        return bool(self._waiting or self._trying)
 
     def submit(self, work: Work) -> None:
         """Its queue's `settle` is called in the end, perhaps at once."""
@@ -85,7 +86,7 @@ class Runner:
             return
         work.submitted_at = time.monotonic()
         self._waiting.append(work)
-        if not self._starting:
+        if not self._starting and self._tasks < self.concurrency:
             self._add_tasks(1)
 
     def let_pass(self, work: Work) -> None:
@@ -148,6 +149,8 @@ class Runner:
     def review(self, now: float) -> None:
         """Hand back what a stop holds, and what has waited too long for its turn."""
         waiting, stops = self._waiting, self.stops
+        while self._idle:
+            self._idle.pop().set_result(False)
         if stops.reasons:
             for _ in range(len(waiting)):
                 work = waiting.popleft()
@@ -161,19 +164,31 @@ class Runner:
         self.stuck, self._overdue = not overdue.isdisjoint(self._overdue), overdue
 
     def _add_tasks(self, most: int) -> None:
-        for _ in range(min(most, self.concurrency - self._tasks)):
+        while most > 0 and self._tasks < self.concurrency:
+            most -= 1
             self._tasks += 1
             self._starting += 1
-            spawn(self._take_work())
+            if self._idle:
+                self._idle.pop().set_result(True)
+            else:
+                spawn(self._take_work())
 
     async def _take_work(self) -> None:
-        self._starting -= 1
-        # A few at a time: where no try has to wait, as when all fail validation, this task takes them all.
-        self._add_tasks(min(len(self._waiting) - 1 - self._starting, 8))
-        try:
-            await self._try(self._waiting, alone=False)
-        finally:
-            self._tasks -= 1
+        waiting, loop = self._waiting, asyncio.get_running_loop()
+        while True:
+            self._starting -= 1
+            # A few at a time: where no try has to wait, as when all fail validation, this task takes all.
+            if (spare := len(waiting) - 1 - self._starting) > 0:
+                self._add_tasks(spare if spare < 8 else 8)
+            try:
+                await self._try(waiting, alone=False)
+            finally:
+                self._tasks -= 1
+            if self.stops.reasons:
+                return
+            self._idle.append(woken := loop.create_future())
+            if not await woken:
+                return
 
     async def _try(self, waiting: deque[Work], alone: bool) -> None:
         planner, observer, isolation, trying = self._planner, self._observer, self._isolation, self._trying
@@ -190,14 +205,14 @@ class Runner:
             isolation.trying += 1
             token = observer.begin(envelope, work.replay)
             try:
-                outcome = await planner.plan(envelope)
-                if not isinstance(outcome, Outcome):
-                    outcome = await self._execute(outcome, work)
+                plan = await planner.plan(envelope)
+                outcome = await self._execute(plan, work) if isinstance(plan, Plan) else plan
             finally:
                 isolation.trying -= 1
                 trying.remove(work)
             observer.end(token, envelope, outcome)
             self._conclude(work, outcome)
+            del plan  # or the next message's try would keep this one's requests
 
     def _conclude(self, work: Work, outcome: Outcome) -> None:
         envelope = work.envelope

@@ -22,7 +22,7 @@ class Judge:
 
     def is_plain_success(self, answer: Answer) -> bool:
         """The usual answer, which nothing needs to read: it can be no SOAP Fault, and no rule applies."""
-        return self._by_table_alone and 200 <= answer.status < 300 and answer.body[:1] in b"{["
+        return self._by_table_alone and 200 <= answer.status < 300 and answer.body[:1] in (b"", b"{", b"[")
 
     def by_table(self, answer: Answer, soap: bool) -> CallError | None:
         error = self._caller.table_verdict(answer, soap_fault(answer))
