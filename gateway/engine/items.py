@@ -13,12 +13,24 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from gateway.model.elements import AnnotatedText
 from gateway.model.envelope import new_id
 from gateway.model.progress import BY_POSITION, DONE, NOT_STARTED, CallRecord, Progress
 
 BY_CONTENT, UNKNOWN = "-", "?"  # in place of the digest of a `key`
 
-_encode = msgspec.json.Encoder(enc_hook=repr, order="deterministic").encode
+
+def _as_identity(value: Any) -> Any:
+    """The attributes of an XML element are part of an item's content, but not of its `key`."""
+    return str(value) if isinstance(value, AnnotatedText) else repr(value)
+
+
+def _as_content(value: Any) -> Any:
+    return value.element if isinstance(value, AnnotatedText) else repr(value)
+
+
+_encode_identity = msgspec.json.Encoder(enc_hook=_as_identity, order="deterministic").encode
+_encode_content = msgspec.json.Encoder(enc_hook=_as_content, order="deterministic").encode
 
 
 def digest(data: bytes, size: int = 3) -> str:
@@ -27,10 +39,10 @@ def digest(data: bytes, size: int = 3) -> str:
 
 def keys_of(prefix: str, identities: Sequence[Any]) -> list[str]:
     seen: Counter[str] = Counter()
-    keys = []
+    keys, encode = [], _encode_content if prefix.endswith(f" {BY_CONTENT} ") else _encode_identity
     for identity in identities:
         try:
-            key = prefix + digest(_encode(identity), 10)
+            key = prefix + digest(encode(identity), 10)
         except (TypeError, ValueError):  # from a hook: keys of mixed types, or text that is not Unicode
             key = prefix + digest(ascii(identity).encode(), 10)
         keys.append(f"{key}.{seen[key]}" if key in seen else key)

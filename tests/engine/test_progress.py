@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from gateway.clients import Clients
 from gateway.config import load_project
 from gateway.engine import items, policy
+from gateway.model.elements import Annotated, as_value
 from gateway.model.envelope import Envelope, pack, unpack
 from gateway.model.progress import DONE, from_version_1
 from gateway.model.properties import write_properties
@@ -279,3 +280,9 @@ def test_fields_of_a_later_release_are_passed_on():
     opened = unpack(data[:4] + len(context).to_bytes(4) + data[8:12] + context + data[12 + size :])
     assert b'"later":{"a":[1.50]}' in pack(opened)
     assert unpack(pack(opened)).body == b"body"
+
+
+def test_an_attribute_changes_an_items_content_but_not_its_key():
+    euros, dollars = (as_value(Annotated({"@currency": it, "#text": "7"})) for it in ("EUR", "USD"))
+    assert items.keys_of("0: - ", [{"price": euros}]) != items.keys_of("0: - ", [{"price": dollars}])
+    assert items.keys_of("0: abc123 ", [euros]) == items.keys_of("0: abc123 ", ["7"])
