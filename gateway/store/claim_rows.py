@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum, StrEnum
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -47,14 +47,16 @@ SELECT key, l.sender, complete, calls,
 FROM {schema}.call_log l JOIN {schema}.dedupe_claims USING (key) WHERE key = ANY($1::uuid[]) ORDER BY position
 """
 
-_LEAVE_RECEIPTS = """
-INSERT INTO {schema}.dedupe_claims (key, digest, token, until, purge_at, sender, continued, redelivered_at)
-SELECT key, 0, token, now() + lease * interval '1 second', now() + $7 * interval '1 second', sender,
-    continued, CASE WHEN redelivered THEN now() END
-FROM unnest($1::text::uuid[], $2::text::bigint[], $3::text::float8[], $4::text::bigint[], $5::text::uuid[],
-    $6::text::bool[]) AS r (key, token, lease, sender, continued, redelivered)
-ORDER BY key ON CONFLICT DO NOTHING RETURNING continued
+# In one statement, since a group's round trips cost more than its rows. A receipt's row has no state.
+_CHANGE_AND_LEAVE_RECEIPTS = (
+    _CHANGE
+    + """
+UNION ALL SELECT place, NULL, NULL, NULL, NULL, NULL FROM {schema}.leave_receipts(
+    $10::text::uuid[], $11::text::bigint[], $12::text::float8[], $13::text::float8[], $14::text::bigint[],
+    $15::text::uuid[], $16::text::bool[]
+) AS place
 """
+)
 
 # A holder whose lease is over loses its token, so that it can log no further call.
 _READ_RECEIPTS = """
@@ -212,28 +214,40 @@ def is_final(change: Change) -> bool:
     return change[0] is Action.DONE and change[-1] is None
 
 
-def _arrays(rows: Iterable[Sequence[Any]]) -> Iterator[str]:
+def _arrays(rows: Iterable[Sequence[Any]]) -> list[str]:
     """As array literals, since the driver takes several times as long over each element of a list."""
-    return (f"{{{msgspec.json.encode(column)[1:-1].decode()}}}" for column in zip(*rows, strict=True))
+    return [f"{{{msgspec.json.encode(column)[1:-1].decode()}}}" for column in zip(*rows, strict=True)]
 
 
-async def apply(database: Database, connection: Connection, changes: list[Change]) -> dict[int, Found]:
+async def apply(
+    database: Database, connection: Connection, changes: list[Change], receipts: Sequence[Claim] = ()
+) -> dict[int, Found]:
     """Gives, by token, what each claim found if its key was not new. Changes to one key keep their order."""
     changes = sorted(changes, key=itemgetter(1))
-    rows: list[Any] = await connection.fetch(database.sql(_CHANGE), *_arrays(changes))
-    return {changes[row[0]][3]: Found(State(row[1]), *row[2:]) for row in rows}
+    query, arguments = _CHANGE, _arrays(changes) or ["{}"] * 9
+    if receipts:
+        query = _CHANGE_AND_LEAVE_RECEIPTS
+        arguments += _arrays(
+            (
+                it.key,
+                it.token if it.first_delivery else -2,
+                it.lease,
+                it.keep,
+                it.sender,
+                it.continued,
+                it.redelivered,
+            )
+            for it in receipts
+        )
+    rows: list[Any] = await connection.fetch(database.sql(query), *arguments)
+    found = {changes[row[0]][3]: Found(State(row[1]), *row[2:]) for row in rows if row[1]}
+    if known := [receipts[row[0]] for row in rows if not row[1]]:
+        found |= await _read_receipts(database, connection, known)
+    return found
 
 
-async def leave_receipts(database: Database, connection: Connection, claims: list[Claim]) -> dict[int, Found]:
-    """As `apply`, but a receipt that is there already is only read."""
-    rows = (
-        (it.key, it.token if it.first_delivery else -2, it.lease, it.sender, it.continued, it.redelivered)
-        for it in claims
-    )
-    keep = claims[0].keep
-    left = {row[0].hex for row in await connection.fetch(database.sql(_LEAVE_RECEIPTS), *_arrays(rows), keep)}
-    if not (others := [claim for claim in claims if claim.continued not in left]):
-        return {}
+async def _read_receipts(database: Database, connection: Connection, others: list[Claim]) -> dict[int, Found]:
+    keep = others[0].keep
     firsts = [claim for claim in others if not claim.redelivered]
     known = await connection.fetch(
         database.sql(_READ_RECEIPTS),

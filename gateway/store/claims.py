@@ -19,6 +19,9 @@ from gateway.store.groups import GroupWriter
 from gateway.util.errors import StoreUnreachable
 
 RENEW_EVERY = 1.0
+# A delivered message's receipt is read again only if its ack is lost. So it waits to share the next claim's
+# commit, which it would otherwise hold up.
+_LINGER = 0.01
 _MAX_UNSETTLED = 50_000
 _SETTLED_AT_ONCE = 2000
 
@@ -35,6 +38,7 @@ class Claims:
         self._replied: set[str] = set()
         self._unsettled: dict[Claim, Change] = {}
         self._keeper: asyncio.Task[None] | None = None
+        self._linger: asyncio.TimerHandle | None = None
 
     async def claim(self, claim: Claim) -> Found:
         """Raises StoreUnreachable."""
@@ -66,7 +70,10 @@ class Claims:
         """Written with the next group, ahead of any later claim of this worker."""
         self._held.discard(claim)
         self._remember(claim, action, parts)
-        self._write_soon()
+        if action is not Action.DONE or not claim.continued:
+            self._write_soon()
+        elif self._linger is None:
+            self._linger = asyncio.get_running_loop().call_later(_LINGER, self._write_leftovers)
 
     def drop_response(self, key: str) -> None:
         self._replied.add(key)
@@ -88,6 +95,11 @@ class Claims:
         if not self._groups.waiting:
             self._groups.submit(None).add_done_callback(lambda done: done.cancelled() or done.exception())
 
+    def _write_leftovers(self) -> None:
+        self._linger = None
+        if self._unsettled:
+            self._write_soon()
+
     def _keep(self) -> None:
         if self._keeper is None or self._keeper.done():
             self._keeper = asyncio.create_task(self._renew_and_retry())
@@ -108,6 +120,9 @@ class Claims:
             return [NEW] * len(items)
         began, found = time.monotonic(), None
         settled = dict(list(self._unsettled.items())[:_SETTLED_AT_ONCE])
+        if self._linger and len(settled) == len(self._unsettled):
+            self._linger.cancel()
+            self._linger = None
         # Whoever takes a released key may not log, so its log no longer speaks for it.
         released = {it for it, change in settled.items() if change[0] is Action.RELEASE and it.has_log}
         logging, self._to_log = self._to_log | released, set()
@@ -147,13 +162,10 @@ class Claims:
         self, connection: Connection, claims: list[Claim], settled: dict[Claim, Change]
     ) -> dict[int, Found]:
         database, found = self.database, {}
-        if changes := [
-            *settled.values(),
-            *(rows.change(Action.CLAIM, it) for it in claims if not it.continued),
-        ]:
-            found = await rows.apply(database, connection, changes)
-        if receipts := [claim for claim in claims if claim.continued]:
-            found |= await rows.leave_receipts(database, connection, receipts)
+        changes = [*settled.values(), *(rows.change(Action.CLAIM, it) for it in claims if not it.continued)]
+        receipts = [claim for claim in claims if claim.continued]
+        if changes or receipts:
+            found = await rows.apply(database, connection, changes, receipts)
         known = [(claim, found[claim.token]) for claim in claims if claim.token in found] if found else []
         over = [it.key for it, change in settled.items() if it.has_log and rows.is_final(change)]
         if over := over + [claim.key for claim, past in known if past.state is State.EXPIRED]:

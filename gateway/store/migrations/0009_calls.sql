@@ -6,6 +6,30 @@ ALTER TABLE {schema}.dedupe_claims
     ADD COLUMN twins boolean,  -- an identical message has come since
     ADD COLUMN response bytea;  -- of any claim: until its `reply` is published
 
+-- Gives the places of the receipts whose key was there already.
+CREATE FUNCTION {schema}.leave_receipts(
+    keys uuid[], tokens bigint[], leases float8[], keeps float8[], senders bigint[], continuations uuid[],
+    redeliveries boolean[]
+) RETURNS SETOF int LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    written uuid[];
+BEGIN
+    WITH new AS (
+        INSERT INTO {schema}.dedupe_claims (key, digest, token, until, purge_at, sender, continued, redelivered_at)
+        SELECT key, 0, token, now() + lease * interval '1 second', now() + keep * interval '1 second', sender,
+            continued, CASE WHEN redelivered THEN now() END
+        FROM unnest(keys, tokens, leases, keeps, senders, continuations, redeliveries)
+            AS r (key, token, lease, keep, sender, continued, redelivered)
+        ORDER BY key ON CONFLICT DO NOTHING RETURNING continued
+    )
+    SELECT array_agg(continued) INTO written FROM new;
+    IF cardinality(written) IS DISTINCT FROM cardinality(keys) THEN
+        RETURN QUERY SELECT i - 1 FROM generate_subscripts(keys, 1) i
+        WHERE array_position(written, continuations[i]) IS NULL;
+    END IF;
+END
+$$;
+
 -- The progress of a claim's calls. Rows are only added, so that a long `for_each` writes each item once.
 CREATE TABLE {schema}.call_log (
     key uuid NOT NULL REFERENCES {schema}.dedupe_claims ON DELETE CASCADE,
