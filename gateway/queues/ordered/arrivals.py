@@ -60,7 +60,7 @@ class Arrivals:
     ) -> None:
         self.lease = lease
         self.source = rabbit.source(
-            Capacity(PREFETCH, fixed_window=PREFETCH, prepare=self._prepare), self._admit
+            Capacity(PREFETCH, fixed_prefetch=PREFETCH, prepare=self._prepare), self._admit
         )
         self._pipeline, self._runner, self._table = pipeline, runner, table
         self._broker, self._stored = broker, stored

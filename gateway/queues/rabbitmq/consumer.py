@@ -1,4 +1,4 @@
-"""Keeps one queue consumed: declares it, follows it through outages, and sizes its window."""
+"""Keeps one queue consumed: declares it, follows it through outages, and sizes its prefetch."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ log = structlog.get_logger()
 
 _RETRY_EVERY = 0.25
 _RETRY_REFUSED_EVERY = 2.0
-# A window sized for small bodies may meet large ones. Past the first mark the owner should pass
+# A prefetch sized for small bodies may meet large ones. Past the first mark the owner should pass
 # messages on rather than keep them; past the second we stop reading from the broker.
 _OVERFLOW, _HARD_LIMIT = 2 * prefetch.BUDGET, 3 * prefetch.BUDGET
 
@@ -28,7 +28,7 @@ class Capacity:
     concurrency: int
     tight: bool = False  # see queues.prefetch
     pace: float | None = None
-    fixed_window: int | None = None
+    fixed_prefetch: int | None = None
     # Awaited each time before consuming starts; raises BrokerUnreachable to say why not yet.
     prepare: Callable[[], Awaitable[None]] | None = None
 
@@ -160,7 +160,7 @@ class Consumer:
                     self.queue, self._arrive, self._lost
                 )
         tight = channel.prompt = self._capacity.tight
-        size = self._next_window(channel.prefetch) if self._wanted and not self._ending else 0
+        size = self._next_prefetch(channel.prefetch) if self._wanted and not self._ending else 0
         if size and not channel.prefetch and self._capacity.prepare:
             await self._capacity.prepare()
         if size != channel.prefetch:
@@ -172,10 +172,10 @@ class Consumer:
         if channel.open and channel.prefetch == size:
             self.problem = None
 
-    def _next_window(self, present: int) -> int:
+    def _next_prefetch(self, present: int) -> int:
         capacity = self._capacity
-        if capacity.fixed_window:
-            return capacity.fixed_window
+        if capacity.fixed_prefetch:
+            return capacity.fixed_prefetch
         was_full, self._was_full = self._was_full, False
         if was_full:
             self._busy.add(self)
@@ -185,7 +185,7 @@ class Consumer:
         )
         if not present:
             return min(wanted, prefetch.FIRST_TIGHT if capacity.tight else prefetch.FIRST)
-        # Only a full window is changed: that is when its size matters, and when a change is safe.
+        # Only a full prefetch is changed: that is when its size matters, and when a change is safe.
         pressed = was_full or self._bytes > _OVERFLOW
         if pressed and prefetch.worth_changing(present, wanted, capacity.concurrency, capacity.tight):
             return wanted

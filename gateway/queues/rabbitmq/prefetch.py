@@ -1,10 +1,10 @@
 """How many unacknowledged messages a route asks the broker for.
 
-Prefetch counts messages, not bytes, so the window starts small and is sized by the bodies seen.
+Prefetch counts messages, not bytes, so it starts small and is sized by the bodies seen.
 """
 
 FIRST = 8
-# A tight window can grow only while it is full, and a stopping worker counts on its peers' having room.
+# A tight prefetch can grow only while it is full, and a stopping worker counts on its peers' having room.
 FIRST_TIGHT = 32
 _MOST = 2000
 # What a worker's busy queues share, and what a message in flight costs beside its body.
@@ -17,15 +17,15 @@ def wanted(
     concurrency: int, body_size: float, budget: float, rate: float, pace: float | None, tight: bool
 ) -> int:
     """`tight`: what is unacknowledged at a crash may end as `unknown_outcome`, so fetch nothing ahead."""
-    window = float(concurrency) if tight else max(concurrency, min(2 * concurrency + rate * _AHEAD, _MOST))
-    window = min(window, budget / (body_size + OVERHEAD))
+    size = float(concurrency) if tight else max(concurrency, min(2 * concurrency + rate * _AHEAD, _MOST))
+    size = min(size, budget / (body_size + OVERHEAD))
     if pace is not None:
-        window = min(window, pace * _LONGEST_WAIT)
-    return max(int(window), 1)
+        size = min(size, pace * _LONGEST_WAIT)
+    return max(int(size), 1)
 
 
-def worth_changing(window: int, wanted: int, concurrency: int, tight: bool) -> bool:
+def worth_changing(size: int, wanted: int, concurrency: int, tight: bool) -> bool:
     """A change costs a new consumer, so small ones are made only where `concurrency` is at stake."""
-    if wanted > window:
-        return wanted >= window * 1.5 or window < concurrency <= wanted
-    return wanted < window and (wanted * 4 <= window or (tight and window > concurrency))
+    if wanted > size:
+        return wanted >= size * 1.5 or size < concurrency <= wanted
+    return wanted < size and (wanted * 4 <= size or (tight and size > concurrency))

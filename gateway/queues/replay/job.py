@@ -64,7 +64,7 @@ class Job:
         self.waits_for: str | None = job["why"]
         self.next_at = 0.0
         self.slots: dict[str, asyncio.Semaphore] = {}
-        self.windows: dict[str, int] = {}
+        self.prefetch: dict[str, int] = {}
         for name, runner in context.routes.items():
             route, slots = runner.route, runner.concurrency
             if route.rate_limit:
@@ -72,7 +72,7 @@ class Job:
                 slots = min(slots, math.ceil(route.rate_limit) + 1)
             self.slots[name] = asyncio.Semaphore(slots)
             ahead = not (job["rate"] or route.rate_limit or runner.may_act_twice)
-            self.windows[name] = slots + min(_AHEAD, 16 * slots) * ahead
+            self.prefetch[name] = slots + min(_AHEAD, 16 * slots) * ahead
 
     @property
     def over(self) -> bool:
@@ -171,7 +171,7 @@ class Job:
         if self.brake.canaries and len(self.tasks) >= self.brake.canaries:
             return False
         return (
-            self.in_flight[item.route] < self.windows.get(item.route, 1)
+            self.in_flight[item.route] < self.prefetch.get(item.route, 1)
             and self.bytes_in_flight + item.size <= _BYTES_IN_FLIGHT
         )
 
