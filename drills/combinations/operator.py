@@ -118,6 +118,7 @@ class Operator(threading.Thread):
 
         if category == "conflict" and not row["revision"] and any(a.what == "edit" for a in elsewhere):
             return discard("discard")  # a copy of what the message was before its edit
+        # `verify` does not spare the look: a replay whose lookup fails sends the message.
         # A second row of one message knows nothing of what the first has done.
         second = bool(elsewhere) and (route.promises.once or route.ordering)
         found = self._at_target(route, parts) if category in _IN_DOUBT or second else []
@@ -128,8 +129,6 @@ class Operator(threading.Thread):
         )
         if refused and fix == "give up":
             return discard("give up", given_up=parts)
-        if route.verify and category == "unknown_outcome" and not second and self._replays[row["id"]] < 2:
-            found = []  # the replay asks the target itself
         removed = refused if fix == "remove" else []
         left = [
             {**part, "bad": False} if part in refused else part
@@ -143,7 +142,7 @@ class Operator(threading.Thread):
             edited = {**body, "parts": left} if route.for_each else left[0]
             # Forced, since the check of an edit needs the lookup, which may be down.
             self.ask("PUT", f"parked/{row['id']}/body?version={row['version']}&force=true", edited)
-        note("replay", risked=left if category in _IN_DOUBT and not route.verify else [])
+        note("replay", risked=left if category in _IN_DOUBT else [])
         return True
 
     def _at_target(self, route: Route, parts: list[dict]) -> list[dict]:
