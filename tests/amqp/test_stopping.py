@@ -87,7 +87,7 @@ async def test_reading_goes_on_once_the_messages_of_a_lost_channel_are_let_go(br
         pass
 
     consumer = Consumer(
-        broker, "in", declared, lambda _, d: held.append(d), Capacity(8, fixed_window=8), set()
+        broker, "in", declared, lambda _, d: held.append(d), Capacity(8, fixed_prefetch=8), set()
     )
     consumer.want(True)
     running = asyncio.create_task(consumer.run())
