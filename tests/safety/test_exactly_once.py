@@ -53,6 +53,18 @@ async def test_the_items_of_a_message_are_written_all_or_none(worker, database_u
     assert sales() == [1, 2, 3]
 
 
+async def test_an_edit_after_a_redelivery_leaves_no_doubt(worker, database_url, sales):
+    by_key = {"idempotent": "by_key", "params": {"id": "{{ item }}", "key": "{{ idempotency_key }}"}}
+    statement = "insert into sales select :id where :key <> ''"
+    gateway = worker(route(database_url, statement, target=by_key, for_each="body.lines"))
+    envelope = redelivered(gateway.message({"id": 1, "lines": [1, 13]}))
+    assert await gateway.ends(envelope) == "rejected"
+
+    envelope.body, envelope.revision = b'{"id": 1, "lines": [1, 2]}', 1
+    assert await gateway.ends(envelope) == "delivered"
+    assert sales() == [1, 2]
+
+
 async def test_items_that_are_rolled_back_are_no_progress(worker, database_url, sales):
     rules = [{"sqlstate": "23514", "as": "transient"}]
     gateway = worker(route(database_url, value="{{ item }}", for_each="body.lines", classify=rules))

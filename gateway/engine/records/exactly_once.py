@@ -25,6 +25,7 @@ from gateway.engine.target import Request, Sending
 from gateway.engine.work import Work
 from gateway.model.classify import sqlstate_category
 from gateway.model.outcome import Outcome, Result, held, verdict
+from gateway.model.progress import ANY_CALL
 from gateway.store import Connection, Database, GroupWriter, claim_rows
 from gateway.store.claim_rows import NEVER, NEW, Action, Claim, Found, State, apply, change
 from gateway.util.errors import InvalidInput, StoreUnreachable
@@ -104,6 +105,7 @@ class TargetDatabases:
 
 async def _all_or_none(plan: Plan, work: Work, proceed: Proceed, transaction: Any) -> Outcome:
     plan.transaction = transaction
+    plan.envelope.calls.pop(ANY_CALL, None)  # its key was free, so no earlier try has written
     return await proceed(plan, work)
 
 
