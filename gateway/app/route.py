@@ -9,6 +9,7 @@ from functools import partial
 import structlog
 
 from gateway.amqp import BLOCKED
+from gateway.app.rate_share import RateShare
 from gateway.app.shared import Shared
 from gateway.clients import Clients
 from gateway.components import sources
@@ -67,6 +68,7 @@ class RunningRoute:
             partial(clients.probe, probe, name) if probe else None,
         )
         self._rate = RateLimit(self._stops, self._breaker.refuses)
+        self._share = shared.rate_shares.setdefault(name, RateShare(name, broker))
         self.coverage = None
         if pipeline.may_act_twice and not (route.dedupe or route.ordering):
             mode = " ".join([name, *(str(branch.target.idempotent) for branch in pipeline.branches)])
@@ -150,8 +152,8 @@ class RunningRoute:
     def review(self) -> None:
         now, pace, shared = time.monotonic(), self._rate.pace, self._shared
         if self.route.rate_limit:
-            workers = max(shared.telemetry.sharing.get(self.route.name, 1), shared.siblings)
-            pace.limit = self.route.rate_limit / workers
+            heard = max(shared.telemetry.sharing.get(self.route.name, 1), shared.siblings)
+            pace.limit = self.route.rate_limit / self._share.workers(heard)
         self._rate.tick(now)
         if self._breaker.tick():
             pace.ramp_up(now)

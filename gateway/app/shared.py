@@ -5,6 +5,7 @@ import os
 import socket
 
 from gateway.amqp import Broker
+from gateway.app.rate_share import RateShare
 from gateway.config import Project
 from gateway.engine.controls import Controls
 from gateway.engine.isolation import Isolation
@@ -32,6 +33,7 @@ class Shared:
         self.breakers = Breakers()
         self.claims = Claims(database)
         self.coverage: dict[str, Coverage] = {}
+        self.rate_shares: dict[str, RateShare] = {}
         self.target_databases = TargetDatabases(database)
         self.isolation = Isolation()
         self.busy: set[Consumer] = set()  # they divide one memory budget

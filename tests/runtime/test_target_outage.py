@@ -123,3 +123,29 @@ def test_a_rate_limit_holds_across_workers(project, rabbit, target, to_target, n
     )
     assert busiest_second <= 50
     assert times[-1] - times[0] >= 2
+
+
+def test_a_worker_that_is_cut_off_from_the_store_keeps_its_share_of_the_rate(
+    project, sql, target, to_target, numbered, proxy, database_url
+):
+    def heard_within(seconds):
+        return len(sql(f"select from gateway.workers where seen_at > now() - interval '{seconds} s'"))
+
+    store = proxy(database_url)
+    project.route("orders", {"to": to_target(), "rate_limit": "40/s"})
+    project.run()
+    cut_off = project.run(env={"GATEWAY_DATABASE_URL": store.url})
+    wait_until(lambda: heard_within(6) == 2)
+    numbered("orders", range(2000))
+    target.wait_for(100)
+
+    def seconds_for(calls):
+        before = len(target.calls)
+        times = sorted(call.time for call in target.wait_for(before + calls)[before:])
+        return times[calls - 1] - times[0]
+
+    store.refuse()
+    wait_until(lambda: heard_within(8) == 1)
+    assert seconds_for(120) > 2.5
+    cut_off.kill()
+    wait_until(lambda: seconds_for(40) < 1.5)
