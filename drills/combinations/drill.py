@@ -7,7 +7,7 @@ from pathlib import Path
 
 from drills.combinations import faults, ledger, report, routes
 from drills.combinations.faults import Faults, Series
-from drills.combinations.ledger import History, Violation
+from drills.combinations.ledger import History, Row, Violation
 from drills.combinations.operator import Operator
 from drills.combinations.records import Records
 from drills.combinations.routes import TOKEN
@@ -24,6 +24,10 @@ _PATIENCE = 30
 _OPEN_ROWS = """
 SELECT id, state, convert_from(body, 'UTF8')::json->>'id' AS message FROM gateway.parked
 WHERE state IN ('parked', 'replaying')
+"""
+_ROWS = """
+SELECT gateway.seq_time(seq) AS at, convert_from(body, 'UTF8')::json->>'id' AS message,
+    coalesce(date_part('epoch', closed_at), 'infinity') AS until FROM gateway.parked ORDER BY seq
 """
 _STUCK = "stuck at the end"
 
@@ -80,6 +84,7 @@ class Drill:
             f"w{slot} is not ready" for slot, worker in enumerate(site.fleet.members) if not worker.ready
         ]
         health = site.stop_workers()
+        history.rows = [Row(**row) for row in site.sql(_ROWS)]
         stuck = [*self._stuck(), *(Violation(_STUCK, "worker", text) for text in unready)]
         return self._figures([*self._audit(), *stuck], health)
 

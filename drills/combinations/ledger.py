@@ -63,6 +63,14 @@ class Action(NamedTuple):
     risked: tuple[str, ...] = ()  # calls in doubt that the target lacked, replayed
 
 
+class Row(NamedTuple):
+    """A parked message, from its parking until it was resolved or discarded."""
+
+    at: float
+    message: str
+    until: float
+
+
 class Spell(NamedTuple):
     """A fault, from its start until its cause was gone."""
 
@@ -89,6 +97,7 @@ class History:
     replies: list[Call] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
     spells: list[Spell] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
 
 
 LOST, NO_REPLY, TWICE = "calls lost", "replies lost", "acted twice where that is ruled out"
@@ -118,7 +127,7 @@ def effects(promises: Promises, calls: Iterable[Call]) -> list[Call]:
 
 def audit(routes: Mapping[str, Promises], history: History) -> list[Violation]:
     own = defaultdict(lambda: History(spells=history.spells))
-    for part in ("publishes", "calls", "replies", "actions"):
+    for part in ("publishes", "calls", "replies", "actions", "rows"):
         for record in getattr(history, part):
             getattr(own[route_of(record[1])], part).append(record)
     checks = (_counts, _damaged, _torn, _misparked, _overtaken, _too_fast, _too_many)
@@ -190,10 +199,14 @@ def _misparked(promises: Promises, history: History) -> Iterator[Violation]:
             yield Violation(MISPARKED, message, f"parked as {category}")
     if promises.parked_once:
         publishes = Counter(publish.message for publish in history.publishes)
-        rows = Counter(message for message, _ in {(action.message, action.row) for action in history.actions})
-        for message, count in sorted(rows.items()):
+        rows = defaultdict(list)
+        for row in history.rows:
+            rows[row.message].append(row)
+        # A copy of a closed message may have been sent on purpose, so it rightly gets a row of its own.
+        for message, own in sorted(rows.items()):
+            count = max(sum(other.at <= row.at <= other.until for other in own) for row in own)
             if count > publishes[message]:
-                yield Violation(MISPARKED, message, f"{count} rows for {publishes[message]} publishes")
+                yield Violation(MISPARKED, message, f"{count} open rows for {publishes[message]} publishes")
 
 
 def _delayed(promises: Promises, spells: Sequence[Spell], first: float, last: float) -> bool:

@@ -1,7 +1,7 @@
 """The ledger of the combinations finds each kind of violation, and excuses only what the manual does."""
 
 from drills.combinations import ledger, report, routes
-from drills.combinations.ledger import Action, Call, History, Promises, Publish, Spell
+from drills.combinations.ledger import Action, Call, History, Promises, Publish, Row, Spell
 
 ORDER = Publish(0, "r-1", ("r-1.0", "r-1.1"))
 
@@ -18,8 +18,8 @@ def action(what, category="rejected", row="a", **names):
     return Action(0, "r-1", row, category, what, **names)
 
 
-def found(publishes, made, actions=(), spells=(), replies=(), **promises):
-    history = History(publishes, made, list(replies), list(actions), list(spells))
+def found(publishes, made, actions=(), spells=(), replies=(), rows=(), **promises):
+    history = History(publishes, made, list(replies), list(actions), list(spells), list(rows))
     return [(each.kind, each.name) for each in ledger.audit({"r": Promises(**promises)}, history)]
 
 
@@ -71,10 +71,11 @@ def test_exactly_once_is_whole_and_never_in_doubt():
     assert found(*doubted, once=True) == []
 
 
-def test_a_message_with_an_id_has_one_row():
-    history = [single(1)], calls("r-1"), [action("replay"), action("replay", row="b")]
-    assert found(*history, parked_once=True) == [(ledger.MISPARKED, "r-1")]
-    assert found(*history) == []
+def test_a_message_with_an_id_has_one_open_row():
+    history, first = ([single(1)], calls("r-1")), Row(1, "r-1", until=5)
+    assert found(*history, rows=[first, Row(4, "r-1", 9)], parked_once=True) == [(ledger.MISPARKED, "r-1")]
+    assert found(*history, rows=[first, Row(6, "r-1", 9)], parked_once=True) == []
+    assert found(*history, rows=[first, Row(4, "r-1", 9)]) == []
 
 
 def test_a_repeat_may_follow_itself_but_no_later_message_of_its_key():
