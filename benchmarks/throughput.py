@@ -136,8 +136,9 @@ CONTESTS = {
 def contest(services, title, entries, rounds):
     """Prints a table, and gives each entry's median rate."""
     results = {entry.name: [] for entry in entries}
-    for _ in range(rounds):
-        for entry in entries:
+    for number in range(rounds):
+        # Back and forth, so that no entry always meets the coldest broker, or what another left behind.
+        for entry in reversed(entries) if number % 2 else entries:
             with Run(services) as run:
                 results[entry.name].append(result := entry.job(run, entry.count))
             print(f"  {title}, {entry.name}: {result.rate:,.0f}/s", file=sys.stderr)
