@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 import aiormq
+import msgspec
 from pamqp.commands import Basic
 from pamqp.frame import marshal
 
@@ -24,7 +25,7 @@ _SWEEP = 5.0
 _HEADER_FRAME_OVERHEAD = 20
 
 
-class Outgoing(NamedTuple):
+class Outgoing(msgspec.Struct):
     exchange: str
     routing_key: str
     raw_properties: bytes
@@ -94,20 +95,19 @@ class Confirming(Channel):
         self._tags_by_age: list[int] = []
 
     def send(self, message: Outgoing) -> None:
-        exchange, routing_key, raw_properties, body, _, _ = message
-        number, size = self.methods.number, self._frame_size
+        raw_properties, number, size = message.raw_properties, self.methods.number, self._frame_size
         if len(raw_properties) + _HEADER_FRAME_OVERHEAD > size + 8:
             # The broker would close the whole connection.
             message.settle(_failure(Category.REJECTED, "headers_too_large", "the headers do not fit a frame"))
             return
         try:
-            method = _publish_frame(number, exchange, routing_key)
+            method = _publish_frame(number, message.exchange, message.routing_key)
         except ValueError:
             message.settle(
                 _failure(Category.REJECTED, "name_too_long", "the exchange or routing key is too long")
             )
             return
-        self.write(method, *content_frames(number, raw_properties, body, size))
+        self.write(method, *content_frames(number, raw_properties, message.body, size))
         self._tag += 1
         self._pending[self._tag] = message
         if self._sweeping is None:

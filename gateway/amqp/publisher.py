@@ -7,6 +7,8 @@ than all before it, goes alone on a second channel.
 
 import asyncio
 
+from msgspec.structs import replace
+
 from gateway.amqp.confirms import Confirm, Confirming, Outgoing, broker_away, refusal
 from gateway.amqp.connection import Connection, Refused
 from gateway.util.errors import BrokerUnreachable
@@ -65,7 +67,7 @@ class Publisher:
             self._alone = Confirming(
                 self._connection, await self._connection.channel(confirms=True), self._blame
             )
-        attempt = message._replace(confirm=asyncio.get_running_loop().create_future())
+        attempt = replace(message, confirm=asyncio.get_running_loop().create_future())
         self._alone.send(attempt)
         failure = await attempt.confirm
         if failure is None or failure.code in ("unroutable", "nack"):
@@ -79,7 +81,7 @@ class Publisher:
     def _sort_out(self, _: Refused, messages: list[Outgoing]) -> None:
         """One of these closed the shared channel. Send each again, alone, to find out which."""
         self._proven.clear()
-        self._carry([message._replace(suspect=True) for message in messages])
+        self._carry([replace(message, suspect=True) for message in messages])
 
     async def close(self) -> None:
         for channel in (self._shared, self._alone):

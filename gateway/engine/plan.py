@@ -36,6 +36,14 @@ def idempotency_key(envelope: Envelope, dedupe_key: str | None) -> str:
 
 class Plan:
     calls: list[Call]  # those that are not done
+    replies: tuple[tuple[Call, bytes], ...] = ()  # calls that are done, and the response to publish
+    count = 1  # of all its calls, done or not
+    # Items that may have had an effect and have left the list, while others have come: perhaps the
+    # same ones. While there are any, nothing is planned.
+    unclear: tuple[CallRecord, ...] = ()
+    recorder: Recorder | None = None
+    transaction: Any = None  # in which all its calls are made, or none
+    _entered: tuple[str, ...] = ()  # the keys that this plan has added to the envelope
 
     def __init__(self, branch: Branch, labels: list[str], scope: Scope, dedupe_key: str | None) -> None:
         """`labels` are those of all the route's branches. Raises Failed or ExpressionError."""
@@ -43,14 +51,6 @@ class Plan:
         self.envelope = envelope = scope.envelope
         self.degraded: bool = scope["degraded"]
         self.safe = repeat_is_safe(branch.target.idempotent, envelope.id_generated, dedupe_key)
-        self.replies: tuple[tuple[Call, bytes], ...] = ()  # calls that are done, and the response to publish
-        self.count = 1  # of all its calls, done or not
-        # Items that may have had an effect and have left the list, while others have come: perhaps the
-        # same ones. While there are any, nothing is planned.
-        self.unclear: tuple[CallRecord, ...] = ()
-        self.recorder: Recorder | None = None
-        self.transaction: Any = None  # in which all its calls are made, or none
-        self._entered: tuple[str, ...] = ()  # the keys that this plan has added to the envelope
         self._scope: Scope | None = scope
         if envelope.calls or branch.for_each:
             self.update()

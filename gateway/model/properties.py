@@ -29,6 +29,7 @@ _KINDS = {
     "cluster_id": _TEXT,
 }
 _FLAGS = {name: 1 << (15 - position) for position, name in enumerate(_KINDS)}
+_HAS_HEADERS = _FLAGS["headers"] >> 8  # in the first byte
 NAMES = tuple(name for name in _KINDS if name != "headers")
 # On an ordered route: marks a message that its source may publish again, and tells it from an identical one.
 ROW_HEADER = "x-gateway-row"
@@ -230,23 +231,19 @@ def write_properties(properties: Mapping[str, Any] = {}, headers: Mapping[str, A
 
 def as_first_delivered(raw: bytes) -> bytes:
     """Without what the broker adds at a redelivery."""
-    has_headers = raw[0] & _FLAGS["headers"] >> 8
-    return change(raw, drop_headers=DELIVERY_HEADERS) if has_headers else raw
+    return change(raw, drop_headers=DELIVERY_HEADERS) if raw[0] & _HAS_HEADERS else raw
 
 
 def for_forwarding(raw: bytes, properties: Mapping[str, Any] = {}, headers: Mapping[str, Any] = {}) -> bytes:
     """A delivered message's properties, made persistent and safe to publish as another user."""
-    if not properties and not headers and _forwardable(raw):
-        return raw
     return change(raw, {**properties, "delivery_mode": 2, "user_id": None}, headers, ROUTING_HEADERS)
 
 
-def _forwardable(raw: bytes) -> bool:
-    fields = _split(raw)
-    table = fields.get("headers", b"")
+def is_forwardable(raw: bytes, read: Mapping[str, Any]) -> bool:
+    """Whether `for_forwarding` has nothing to change. `read` is from `read_properties`."""
     return (
-        fields.get("delivery_mode") == b"\2"
-        and "user_id" not in fields
+        read.get("delivery_mode") == 2
+        and "user_id" not in read
         # Cheaper than reading the table; a false alarm only takes the longer way.
-        and not (table and (b"CC" in table or b"-death" in table or b"-count" in table))
+        and not (raw[0] & _HAS_HEADERS and (b"CC" in raw or b"-death" in raw or b"-count" in raw))
     )

@@ -15,7 +15,15 @@ from gateway.model.failures import Category, Failure
 from gateway.model.flags import ITEM, REPLACED
 from gateway.model.message import Scope
 from gateway.model.outcome import DELIVERED, Outcome, failed, held
-from gateway.model.properties import NAMES, change, for_forwarding, read_headers, read_properties, short_text
+from gateway.model.properties import (
+    NAMES,
+    change,
+    for_forwarding,
+    is_forwardable,
+    read_headers,
+    read_properties,
+    short_text,
+)
 from gateway.model.publishing import BROKER_AWAY
 from gateway.model.repeats import refuse_repeats
 
@@ -141,11 +149,9 @@ class Amqp(Target):
             headers[DEGRADED_HEADER] = True
         if outlet.sets_values:
             outlet.set_values(scope, properties, headers)
-        raw = (
-            with_changes(raw, properties, headers, outlet.place)
-            if properties or headers
-            else for_forwarding(raw)
-        )
+        # A hook may have changed what was read.
+        if properties or headers or self._hooked or not is_forwardable(raw, scope["properties"]):
+            raw = with_changes(raw, properties, headers, outlet.place)
         return Publish(self, envelope, outlet.routing_key(scope), raw, body)
 
 
