@@ -24,7 +24,8 @@ class Acking(Channel):
     def __init__(self, channel: aiormq.abc.AbstractChannel) -> None:
         super().__init__(channel)
         self.prefetch = 0  # 0 while there is no consumer
-        self.prompt = False  # acknowledge at once, not every few milliseconds
+        self.prompt = False  # nothing is fetched ahead, so a late ack leaves a slot empty
+        self._at_once = False
         self._last_tag = 0
         self._unsettled: dict[int, None] = {}  # in order of arrival
         self._settled: list[int] = []  # but not yet acknowledged
@@ -44,7 +45,7 @@ class Acking(Channel):
         self._settled.append(delivery.tag)
         if self._ack_soon:
             return
-        if self.prompt or not self._unsettled or len(self._settled) * 2 >= self.prefetch:
+        if self._at_once or not self._unsettled or len(self._settled) * 2 >= self.prefetch:
             self._ack_soon = True
             self.loop.call_soon(self._send_acks)
         elif self._ack_timer is None:
@@ -57,6 +58,8 @@ class Acking(Channel):
         if self._holding or not self._settled or not self.open:
             return
         settled, self._settled = self._settled, []
+        # Where many end together, half a prefetch is soon reached, and its successors then share a commit.
+        self._at_once = self.prompt and len(settled) * 4 < self.prefetch
         gap = next(iter(self._unsettled), self._last_tag + 1)
         # One ack covers all below the first unsettled tag. Beyond it each needs its own, or one
         # slow call would stall the prefetch.
