@@ -9,6 +9,7 @@ import re
 import struct
 from collections.abc import AsyncIterator
 from functools import cached_property
+from typing import Any
 
 import aiormq
 from aiormq.connection import FrameReceiver, ReceivedFrame
@@ -20,6 +21,7 @@ from gateway.model.properties import short_text
 
 _FRAME_HEAD = struct.Struct(">BHI")
 _FIXED = struct.Struct(">HHQ")  # of a content header: class, weight, body size
+_CONTENT_HEAD = struct.Struct(">BHI4xQ")  # both, less class and weight
 _DELIVERY = struct.Struct(">Q?B")  # delivery tag, redelivered, length of the exchange's name
 _DELIVER = commands.Basic.Deliver.index.to_bytes(4)
 _END = constants.FRAME_END_CHAR
@@ -47,7 +49,7 @@ def _read_short_text(value: bytes) -> tuple[int, str]:
     return end, value[1:end].decode("utf-8", "surrogateescape")
 
 
-def _read_deliver(payload: bytes) -> commands.Basic.Deliver:
+def _read_deliver(payload: bytes) -> Any:
     """pamqp's general decoder would take a tenth of a plain route's time."""
     method = commands.Basic.Deliver.__new__(commands.Basic.Deliver)
     tag_at = 5 + payload[4]
@@ -57,6 +59,23 @@ def _read_deliver(payload: bytes) -> commands.Basic.Deliver:
     method.exchange = payload[key_at - exchange_size : key_at].decode("utf-8", "surrogateescape")
     method.routing_key = payload[key_at + 1 :].decode("utf-8", "surrogateescape")
     return method
+
+
+def _content_at(data: bytes, at: int, channel: int) -> tuple[bytes, bytes, int] | None:
+    """The properties, the body and their end, if a header frame and one frame with all the body are here."""
+    if at + _CONTENT_HEAD.size > len(data):
+        return None
+    kind, number, size, body_size = _CONTENT_HEAD.unpack_from(data, at)
+    header_end = at + _FRAME_HEAD.size + size
+    start = header_end + 1 + _FRAME_HEAD.size
+    if (
+        kind != constants.FRAME_HEADER
+        or number != channel
+        or (end := start + body_size) >= len(data)
+        or _FRAME_HEAD.unpack_from(data, header_end + 1) != (constants.FRAME_BODY, channel, body_size)
+    ):
+        return None
+    return data[at + _CONTENT_HEAD.size : header_end], data[start:end], end
 
 
 async def _frames(self: FrameReceiver) -> AsyncIterator[ReceivedFrame]:
@@ -76,7 +95,12 @@ async def _frames(self: FrameReceiver) -> AsyncIterator[ReceivedFrame]:
             _, _, body_size = _FIXED.unpack_from(data, start)
             yield size, channel, RawHeader(body_size, data[start + _FIXED.size : end])
         elif data.startswith(_DELIVER, start):
-            yield size, channel, _read_deliver(data[start:end])
+            # A channel of ours takes the content along, which spares two of a message's three frames.
+            method = _read_deliver(data[start:end])
+            method.content = content = _content_at(data, end + 1, channel)
+            yield size, channel, method
+            if content and method.content is None:
+                end = content[2]
         else:
             yield frame.unmarshal(data[at : end + 1])
         at = end + 1

@@ -56,6 +56,9 @@ class Channel:
             self._method = frame
             if self.read_gate is not None:
                 await self.read_gate
+            if kind is Basic.Deliver and (content := frame.content):
+                frame.content = None
+                self.on_message(frame, content[0], content[1])
             return
         if kind is RawHeader:
             self._header = frame

@@ -21,7 +21,7 @@ sizes = st.sampled_from([0, 1, 7, 1000, 131_064, 131_065, 300_000])
 FRAME = 131_064
 
 
-async def read_all(wire, steps):
+async def read_all(wire, steps, takes_content):
     reader, frames = asyncio.StreamReader(), []
 
     async def arrive():
@@ -39,6 +39,11 @@ async def read_all(wire, steps):
     with pytest.raises(aiormq.AMQPConnectionError):
         async for _, channel, frame in FrameReceiver(reader):
             frames.append(marshal(frame, channel))
+            if takes_content and getattr(frame, "content", None):
+                (properties, body, _), frame.content = frame.content, None
+                frames += [
+                    marshal(it, channel) for it in (RawHeader(len(body), properties), ContentBody(body))
+                ]
     await arriving
     return frames
 
@@ -46,8 +51,9 @@ async def read_all(wire, steps):
 @given(
     st.lists(st.tuples(names, st.integers(1, 2**63 - 1), st.booleans(), names, names, sizes), max_size=3),
     st.lists(st.integers(1, 40) | st.just(10**6), min_size=1),
+    st.booleans(),
 )
-def test_frames_are_read_and_written_as_pamqp_does(deliveries, steps):
+def test_frames_are_read_and_written_as_pamqp_does(deliveries, steps, takes_content):
     properties, frames = write_properties({"message_id": "m"}), []
     for *fields, size in deliveries:
         body = b"\xce" * size
@@ -56,4 +62,4 @@ def test_frames_are_read_and_written_as_pamqp_does(deliveries, steps):
         assert b"".join(content_frames(3, properties, body, FRAME)) == b"".join(content)
         frames += [marshal(Basic.Deliver(*fields), 3), *content, marshal(Heartbeat(), 0)]
         frames.append(marshal(Basic.Ack(fields[1]), 4))
-    assert asyncio.run(read_all(b"".join(frames), steps)) == frames
+    assert asyncio.run(read_all(b"".join(frames), steps, takes_content)) == frames
