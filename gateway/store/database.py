@@ -26,7 +26,7 @@ _CONNECT_TIMEOUT = 5.0
 # SQLSTATE prefixes that are no fault of one statement or row: connection, read-only, idle timeouts,
 # login, no such database, no permission, resources, lock timeout, shutdown or cancel, system error.
 _TROUBLE = ("08", "25006", "25P03", "25P04", "28", "3D", "42501", "53", "55P03", "57", "58")
-_NOT_MIGRATED = ("3F000", "42P01")
+_NOT_MIGRATED = ("3F000", "42P01", "42703", "42883")  # no such schema, table, column or function
 
 _BEGIN = """
 BEGIN ISOLATION LEVEL READ COMMITTED;
@@ -36,7 +36,7 @@ SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synch
 
 
 class NotMigrated(StoreUnreachable):
-    """The server answers, but our tables are not there."""
+    """The server answers, but our tables are not there, or are an earlier version's."""
 
 
 def _address(url: str) -> str:
@@ -108,8 +108,8 @@ class Database:
         except asyncpg.PostgresError as error:
             if error.sqlstate in _NOT_MIGRATED:
                 raise NotMigrated(
-                    f"PostgreSQL at {self.address} lacks the tables of the namespace `{self.namespace}`: "
-                    "run `gateway migrate`"
+                    f"PostgreSQL at {self.address} lacks the tables of the namespace `{self.namespace}`, "
+                    "or has older ones: run `gateway migrate`"
                 ) from None
             if (error.sqlstate or "").startswith(_TROUBLE):
                 # After a failover they lead to the old primary.

@@ -6,6 +6,7 @@ import pytest
 from yarl import URL
 
 from gateway.store import Database, GroupWriter, Lease, LeaseLost, identity, migrate
+from gateway.store.database import NotMigrated
 from gateway.util.errors import InvalidInput, StoreUnreachable
 from tests.support import eventually, free_port
 
@@ -110,7 +111,7 @@ async def test_a_lease_has_one_holder_and_fences_the_last(database_url):
     with pytest.raises(LeaseLost):
         async with database.transaction() as connection:
             await first.check(connection)
-    assert not first.held
+    assert not first.held()
     assert not await first.acquire()
     await second.release()
     assert await first.acquire()
@@ -147,3 +148,11 @@ async def test_a_server_that_says_goodbye_between_two_statements_is_unreachable(
             await connection.fetchval("SELECT 1")
     assert await database.fetchval("SELECT 1") == 1
     await database.close()
+
+
+async def test_tables_of_an_earlier_version_ask_for_a_migration(database_url):
+    database = Database(database_url, "x", timeout=60)
+    await migrate(database)
+    await database.execute("ALTER TABLE {schema}.workers DROP COLUMN recording")
+    with pytest.raises(NotMigrated, match="gateway migrate"):
+        await database.fetch("SELECT recording FROM {schema}.workers")
