@@ -144,6 +144,21 @@ async def test_no_item_of_a_lookup_gets_anothers_key_from_a_copy_or_a_crash(
     assert (ended, len(target.calls)) == (("duplicate", 2) if recorded else ("unknown_outcome", 0))
 
 
+@pytest.mark.parametrize("dedupe", [{}, {"dedupe": {"key": "body.id"}}])
+async def test_a_first_item_in_doubt_keeps_its_key_from_a_copy(worker, target, make_target, dedupe):
+    lookup = make_target()
+    lookup.answer(Reply(200, ["a", "b"]), Reply(200, ["b"]))
+    target.answer(504, 200)
+    to = {"for_each": "open", "key": "item", "http": {"url": target.url, "idempotent": "by_key"}}
+    steps = [{"enrich": {"into": "open", "http": {"url": lookup.url}}}]
+    gateway = worker({"steps": steps, "to": to, **dedupe})
+
+    ends = [await gateway.ends(gateway.message({"id": 1}, {"message_id": "m1"})) for _ in range(2)]
+
+    assert ends[1] == "delivered"
+    assert len({call.headers["Idempotency-Key"] for call in target.calls}) == 2
+
+
 async def test_a_503_is_in_doubt_unless_it_names_a_wait_or_a_rule_vouches(worker, target):
     target.answer(503)
     assert await worker(route(target)).ends({"n": 1}) == "unknown_outcome"

@@ -8,7 +8,7 @@ from gateway.engine.work import Work
 from gateway.model import progress
 from gateway.model.envelope import Envelope
 from gateway.model.outcome import Outcome, Result
-from gateway.model.progress import DONE, CallRecord, Progress
+from gateway.model.progress import DONE, NOT_STARTED, CallRecord, Progress
 from gateway.store.claim_rows import Action, Claim, as_parts
 from gateway.store.claims import Claims
 
@@ -56,7 +56,9 @@ class Claimed:
             if parts or claim.has_log:
                 # Also what was not worth a write of its own.
                 self._claims.log(claim, self._news())
-                if parts is None and (action is Action.DOUBT or any(map(_is_done, calls.values()))):
+                # The log stays if a call may have acted, or a copy would give its number to another item.
+                acted = any(record.state is not NOT_STARTED for record in calls.values())
+                if parts is None and (action is Action.DOUBT or acted):
                     parts = []
         self._claims.settle(claim, action, parts)
         return action
