@@ -89,7 +89,10 @@ async def test_each_item_is_called_once_and_gets_its_own_reply(replying, target,
         assert verdict == ("delivered" if overtaken == "wholly" else "unavailable")
     assert (await attempt(owed))[0] == ("duplicate" if overtaken == "wholly" else "delivered")
     assert "".join(call.json for call in target.calls) == ("abcc" if overtaken == "in part" else "abc")
-    assert receipts(rabbit, 3) == {f"m1:{n}:reply": {"for": line} for n, line in enumerate("abc")}
+    # The copy publishes the reply that is owed too: it cannot know whether the first envelope survives.
+    assert receipts(rabbit, 3 + bool(overtaken)) == {
+        f"m1:{n}:reply": {"for": line} for n, line in enumerate("abc")
+    }
 
 
 @pytest.mark.parametrize("branch", [{}, {"for_each": "body.lines"}])
@@ -109,6 +112,23 @@ async def test_a_reply_that_was_lost_with_its_worker_is_not_passed_over(
         "duplicate",
         1,
     )
+
+
+@pytest.mark.parametrize("lines", [["a"], ["a", "b"]])
+async def test_a_lost_reply_outlives_a_copy_and_a_wait_for_the_key(replying, target, rabbit, sql, lines):
+    target.answer(lambda call: Reply(200, {"for": call.json}))
+    orders, attempt = replying(branch={"for_each": "body.lines"}, **DEDUPE)
+    order = {"id": 1, "lines": lines}
+    assert (await attempt(orders.message(order)))[0] == "configuration"  # and that envelope is never stored
+
+    rabbit.declare("receipts")
+    if len(lines) == 1:
+        again = engine.redelivered(orders.message(order))
+        sql("update gateway.dedupe_claims set token = 7, until = now() + interval '0.5 s'")
+    else:
+        again = orders.message(order)
+    assert (await attempt(again))[0] == "delivered"
+    assert list(receipts(rabbit, len(lines)).values()) == [{"for": line} for line in lines]
 
 
 async def test_a_reply_that_a_first_release_worker_lost_is_still_owed_at_a_replay(

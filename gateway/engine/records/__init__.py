@@ -173,7 +173,8 @@ class RouteRecords:
 
     async def _claim_and_proceed(self, plan: Plan, work: Work, proceed: Proceed, first: bool) -> Outcome:
         envelope, calls, key = plan.envelope, plan.envelope.calls, plan.dedupe_key
-        came_again = bool(calls and progress.doubts(calls)) or (work.replay and plan.safe)
+        came_again = bool(envelope.deliveries or (calls and progress.doubts(calls)))
+        came_again |= work.replay and plan.safe
         # A `dedupe` key is claimed before every call, unless it is made of an id that a crash changes.
         knows_more = key is not None and not (envelope.id_generated and envelope.message_id in key)
         if knows_more and plan.must_be_logged and calls.get(ANY_CALL) == REDELIVERED:

@@ -20,7 +20,7 @@ def read_log(found: Found, own_sender: int | None = None) -> Progress:
 
 
 def take_up(plan: Plan, found: Found, logged: Progress, *, came_again: bool, waited: bool) -> None:
-    """Go on where the key's last holder stopped. A reply is owed only by the message that `came_again`."""
+    """Go on where the key's last holder stopped, with any reply that it owed for the same body."""
     calls, revision = plan.envelope.calls, plan.envelope.revision
     plan.withdraw()
     theirs = dict(logged)
@@ -37,7 +37,7 @@ def take_up(plan: Plan, found: Found, logged: Progress, *, came_again: bool, wai
     for key, record in theirs.items():
         if record.state is IN_DOUBT:
             theirs[key] = replace(record, waited=waited)
-        elif record.result is not None and not came_again:
+        elif record.result is not None and not (came_again or found.same_body):
             logged[key] = theirs[key] = replace(record, result=None)
     progress.merge(calls, theirs)
     plan.update()
